@@ -1,0 +1,102 @@
+//! Just enough of SQL's lexical rules to tell code from quoted text, and to quote a value.
+
+use crate::template;
+use std::ops::Range;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    /// A keyword or an unquoted identifier.
+    Word,
+    /// A string, a quoted identifier or a comment.
+    Quoted,
+    /// A dollar-quoted string, often a function's body.
+    Body,
+    Semicolon,
+}
+
+fn in_word(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || byte == b'_' || byte >= 0x80
+}
+
+/// The words, quoted stretches and semicolons of SQL that may still hold `${name}`.
+pub fn tokens(sql: &str) -> Vec<(Kind, Range<usize>)> {
+    let bytes = sql.as_bytes();
+    let past = |from: usize, end: &str| sql[from..].find(end).map_or(sql.len(), |at| from + at + end.len());
+    let word_end = |from: usize| from + bytes[from..].iter().take_while(|b| in_word(**b)).count();
+    let (mut tokens, mut at) = (Vec::new(), 0);
+    while at < bytes.len() {
+        let (kind, end) = match &bytes[at..] {
+            [b'e' | b'E', b'\'', ..] => (Some(Kind::Quoted), escaped_end(bytes, at + 2)),
+            [b'\'', ..] => (Some(Kind::Quoted), past(at + 1, "'")),
+            [b'"', ..] => (Some(Kind::Quoted), past(at + 1, "\"")),
+            [b'-', b'-', ..] => (Some(Kind::Quoted), past(at, "\n")),
+            [b'/', b'*', ..] => (Some(Kind::Quoted), comment_end(bytes, at)),
+            [b';', ..] => (Some(Kind::Semicolon), at + 1),
+            [b'$', next, ..] if !next.is_ascii_digit() => match (template::name_at(&sql[at..]), word_end(at + 1)) {
+                (Some((_, length)), _) => (None, at + length),
+                (None, end) if bytes.get(end) == Some(&b'$') => (Some(Kind::Body), past(end + 1, &sql[at..=end])),
+                _ => (None, at + 1),
+            },
+            [first, ..] if in_word(*first) => (Some(Kind::Word), word_end(at)),
+            _ => (None, at + 1),
+        };
+        tokens.extend(kind.map(|kind| (kind, at..end)));
+        at = end;
+    }
+    tokens
+}
+
+fn escaped_end(bytes: &[u8], mut at: usize) -> usize {
+    loop {
+        match bytes.get(at..).unwrap_or_default() {
+            [] => return bytes.len(),
+            [b'\\', ..] | [b'\'', b'\'', ..] => at += 2,
+            [b'\'', ..] => return at + 1,
+            _ => at += 1,
+        }
+    }
+}
+
+fn comment_end(bytes: &[u8], mut at: usize) -> usize {
+    let mut depth = 0;
+    loop {
+        match &bytes[at..] {
+            [] => return at,
+            [b'*', b'/', ..] if depth == 1 => return at + 2,
+            [b'*', b'/', ..] => (depth, at) = (depth - 1, at + 2),
+            [b'/', b'*', ..] => (depth, at) = (depth + 1, at + 2),
+            _ => at += 1,
+        }
+    }
+}
+
+/// As [`tokens`], but looking inside each dollar-quoted string as though it were code.
+pub fn tokens_with_bodies(sql: &str) -> Vec<(Kind, Range<usize>)> {
+    let open = |(kind, range): (Kind, Range<usize>)| {
+        if kind != Kind::Body {
+            return vec![(kind, range)];
+        }
+        let body = &sql[range.clone()];
+        let tag = &body[..body[1..].find('$').map_or(body.len(), |at| at + 2)];
+        let inside = &body[tag.len()..];
+        let start = range.start + tag.len();
+        let inner = tokens(inside.strip_suffix(tag).unwrap_or(inside));
+        inner.into_iter().map(|(kind, range)| (kind, start + range.start..start + range.end)).collect()
+    };
+    tokens(sql).into_iter().flat_map(open).collect()
+}
+
+/// A literal that reads back as `value` under any `standard_conforming_strings`, and inside a dollar-quoted body.
+pub fn literal(value: Option<&str>) -> String {
+    match value {
+        None => "NULL".into(),
+        Some(text) if text.contains(['\\', '$']) => {
+            format!(" E'{}'", text.replace('\\', r"\\").replace('\'', "''").replace('$', r"\x24"))
+        }
+        Some(text) => format!("'{}'", text.replace('\'', "''")),
+    }
+}
+
+pub fn identifier(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}

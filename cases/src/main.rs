@@ -1,0 +1,5 @@
+//! The `pgcase` command: the runner's command line, with the catalogue built in.
+
+fn main() -> std::process::ExitCode {
+    pgcase_runner::cli::main(include!(concat!(env!("OUT_DIR"), "/catalogue.rs")))
+}

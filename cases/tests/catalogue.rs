@@ -1,0 +1,3 @@
+//! One test for each case of the catalogue.
+
+case_macros::cases!(".");

@@ -1,0 +1,50 @@
+//! The evidence folder: one document per manifest, and the raw files that its records name.
+
+mod store;
+
+pub use store::{Results, Store};
+
+use anyhow::{Context, Result, ensure};
+use case_dsl::evidence::{Evidence, FORMAT};
+use std::{
+    fs,
+    path::{Path, PathBuf},
+};
+
+/// Where a manifest came from.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Origin {
+    File(PathBuf),
+    /// The catalogue inside the binary, by file name.
+    Builtin(String),
+}
+
+impl Origin {
+    pub fn file_name(&self) -> String {
+        match self {
+            Self::File(path) => path.file_name().unwrap_or_default().to_string_lossy().into(),
+            Self::Builtin(name) => name.clone(),
+        }
+    }
+}
+
+impl std::fmt::Display for Origin {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::File(path) => path.display().fmt(f),
+            Self::Builtin(name) => write!(f, "catalogue/{name}"),
+        }
+    }
+}
+
+/// Reads a document that pgcase wrote.
+pub fn read(path: &Path) -> Result<Evidence> {
+    parse(&fs::read(path).with_context(|| format!("cannot read {}", path.display()))?, path)
+}
+
+fn parse(bytes: &[u8], path: &Path) -> Result<Evidence> {
+    let foreign = || format!("{} is not evidence that this pgcase wrote", path.display());
+    let evidence: Evidence = serde_json::from_slice(bytes).with_context(foreign)?;
+    ensure!(!evidence.runtime.is_empty() && evidence.runtime.iter().all(|record| record.format == FORMAT), foreign());
+    Ok(evidence)
+}

@@ -1,0 +1,241 @@
+//! Adds results to an evidence folder, so that it is whole at every moment, however many runs write to it.
+//!
+//! Raw files are named after their content and written first. One rename then puts in the document that names them.
+
+use super::Origin;
+use anyhow::{Context, Result, bail};
+use case_dsl::{
+    document::sha256,
+    evidence::{
+        CaseManifest, CaseResult, Environment, FORMAT, Headline, Record, SnippetRegistry, Status, TargetResult,
+    },
+    plan::Header,
+};
+use std::{
+    collections::HashMap,
+    fs::{self, File},
+    io::{self, BufWriter, ErrorKind, Write},
+    path::{Path, PathBuf},
+};
+
+const RAW: &str = "raw";
+/// Only the holder of the folder's lock writes it, so one name does, and a killed run leaves no pile of them.
+const UNFINISHED: &str = ".pgcase-unfinished";
+
+/// What some cases of one manifest did on one target.
+pub struct Results {
+    pub target: String,
+    pub environment: Environment,
+    pub cases: Vec<CaseResult>,
+}
+
+pub struct Store {
+    folder: PathBuf,
+    run_id: String,
+}
+
+fn read_if_there(path: &Path) -> io::Result<Option<Vec<u8>>> {
+    match fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        read => read.map(Some),
+    }
+}
+
+/// A file name that the readers of the folder will look at.
+fn document_name(origin: &Origin) -> String {
+    let name = origin.file_name().trim_start_matches('.').to_owned();
+    if name.to_lowercase().ends_with(".json") { name } else { name + ".json" }
+}
+
+impl Store {
+    /// Creates the folder, and fails now, before any case runs, if results could not be stored.
+    pub fn open<'a>(folder: &Path, run_id: String, origins: impl IntoIterator<Item = &'a Origin>) -> Result<Self> {
+        let advice =
+            || format!("cannot write evidence to {}; choose another folder with --out or PGCASE_OUT", folder.display());
+        for path in origins.into_iter().map(|origin| folder.join(document_name(origin))) {
+            // Only a quick look. `add` reads the file in full before it writes.
+            if read_if_there(&path)
+                .with_context(advice)?
+                .is_some_and(|bytes| !String::from_utf8_lossy(&bytes).contains("\"pgcase/"))
+            {
+                bail!(
+                    "{} is not pgcase's evidence and will not be written over; choose another folder with --out or PGCASE_OUT",
+                    path.display()
+                );
+            }
+        }
+        fs::create_dir_all(folder.join(RAW)).with_context(advice)?;
+        for folder in [folder, &folder.join(RAW)] {
+            nix::unistd::access(folder, nix::unistd::AccessFlags::W_OK).with_context(advice)?;
+        }
+        Ok(Self { folder: folder.canonicalize()?, run_id })
+    }
+
+    /// Returns the document's path.
+    pub fn add(&self, origin: &Origin, header: &Header, results: Vec<Results>) -> Result<PathBuf> {
+        let lock = File::open(&self.folder)?;
+        lock.lock()?;
+        let mut written = vec![self.folder.join(UNFINISHED)];
+        let outcome = self.merge(origin, header, results, &mut written);
+        if outcome.is_err() {
+            written.iter().for_each(|path| _ = fs::remove_file(path));
+        }
+        outcome.with_context(|| {
+            format!(
+                "cannot store the evidence of {origin} in {}; check the free space there, or use --out",
+                self.folder.display()
+            )
+        })
+    }
+
+    fn merge(
+        &self,
+        origin: &Origin,
+        header: &Header,
+        results: Vec<Results>,
+        written: &mut Vec<PathBuf>,
+    ) -> Result<PathBuf> {
+        let source = if let Origin::File(path) = origin {
+            Some(path.canonicalize().or_else(|_| std::path::absolute(path))?)
+        } else {
+            None
+        };
+        let mut manifest = CaseManifest {
+            id: format!("manifest.{}", header.sqlstate),
+            sha256: header.document.sha256.clone(),
+            name: origin.file_name(),
+            path: source
+                .as_ref()
+                .and_then(|path| pathdiff::diff_paths(path, &self.folder))
+                .map(|path| path.to_string_lossy().into()),
+            derived: header.document.derived.clone(),
+        };
+        let (path, mut records) = self.find(&document_name(origin), &manifest)?;
+        let outdated: Vec<_> =
+            records.iter().flat_map(|record| [record.raw_path.clone(), record.summary_path.clone()]).collect();
+        records.retain(|record| record.case_manifest.sha256 == manifest.sha256);
+        if let Some(earlier) = records.first().filter(|_| source.as_ref() == Some(&path)) {
+            manifest = earlier.case_manifest.clone();
+        }
+        let stem = path.file_stem().unwrap_or_default().to_string_lossy().chars().take(40).collect::<String>();
+        for results in results {
+            let earlier =
+                records.iter().position(|record| record.target == results.target).map(|at| records.swap_remove(at));
+            let mut record = self.record(header, manifest.clone(), results, earlier);
+            let mut write = |kind: &str, bytes: Vec<u8>| {
+                let hash = sha256(&bytes);
+                let name = format!("{RAW}/{stem}.{}.{}.{kind}.json", record.target, &hash[..12]);
+                if !outdated.contains(&name) {
+                    written.push(self.folder.join(&name));
+                    fs::write(self.folder.join(&name), bytes)?;
+                }
+                io::Result::Ok((name, hash))
+            };
+            let (raw_path, raw_sha256) = write("raw", serde_json::to_vec(&record.result)?)?;
+            let summary = case_dsl::evidence::Summary { raw_sha256: &raw_sha256, ..record.summary() };
+            (record.summary_path, record.summary_sha256) = write("summary", serde_json::to_vec(&summary)?)?;
+            (record.raw_path, record.raw_sha256) = (raw_path, raw_sha256);
+            records.push(record);
+        }
+        records.sort_by(|a, b| (a.server_version_num, &a.target).cmp(&(b.server_version_num, &b.target)));
+        write_document(&self.folder.join(UNFINISHED), header, &records)?;
+        fs::rename(self.folder.join(UNFINISHED), &path)?;
+        let named =
+            |name: &String| records.iter().any(|record| record.raw_path == *name || record.summary_path == *name);
+        for name in outdated.iter().filter(|name| !named(name) && Path::new(name).parent() == Some(RAW.as_ref())) {
+            _ = fs::remove_file(self.folder.join(name));
+        }
+        Ok(path)
+    }
+
+    /// The manifest's document and its records. Where another manifest that still exists has the file name, this
+    /// one's gets a mark of its path.
+    fn find(&self, name: &str, manifest: &CaseManifest) -> Result<(PathBuf, Vec<Record>)> {
+        let records = |path: &Path| match read_if_there(path)? {
+            Some(bytes) => super::parse(&bytes, path).map(|evidence| evidence.runtime),
+            None => Ok(Vec::new()),
+        };
+        let plain = self.folder.join(name);
+        let mark = sha256(manifest.path.as_deref().unwrap_or_default().as_bytes());
+        let marked = plain.with_extension(format!("{}.json", &mark[..8]));
+        if !marked.exists() {
+            let found = records(&plain)?;
+            let is_another = |theirs: &CaseManifest| {
+                let exists = theirs.path.as_ref().is_none_or(|path| self.folder.join(path).exists());
+                exists
+                    && theirs.sha256 != manifest.sha256
+                    && theirs.path != manifest.path
+                    && manifest.path.as_deref() != Some(name)
+            };
+            if !found.first().is_some_and(|record| is_another(&record.case_manifest)) {
+                return Ok((plain, found));
+            }
+        }
+        Ok((marked.clone(), records(&marked)?))
+    }
+
+    /// A record without its raw files. Earlier results stay if they came from the same server as the new ones.
+    fn record(
+        &self,
+        header: &Header,
+        case_manifest: CaseManifest,
+        results: Results,
+        earlier: Option<Record>,
+    ) -> Record {
+        let Results { target, environment, cases: new } = results;
+        let kept = earlier.map(|record| record.result).filter(|result| result.environment.same_server(&environment));
+        let mut cases = new;
+        let order: HashMap<&str, usize> =
+            header.case_ids.iter().enumerate().map(|(at, id)| (id.as_str(), at)).collect();
+        // The sort is stable, so of two results of one case the new one comes first and stays.
+        cases.extend(kept.into_iter().flat_map(|result| result.cases));
+        cases.sort_by_cached_key(|case| order.get(case.case_id.as_str()).copied());
+        cases.dedup_by(|later, first| later.case_id == first.case_id);
+        let status = Status::of(&cases);
+        Record {
+            format: FORMAT.into(),
+            id: format!("runtime.{}.{target}", self.run_id),
+            run_id: self.run_id.clone(),
+            target,
+            status,
+            server_version: environment.server_version.clone(),
+            server_version_num: environment.server_version_num.parse().unwrap_or_default(),
+            summary_path: String::new(),
+            summary_sha256: String::new(),
+            raw_path: String::new(),
+            raw_sha256: String::new(),
+            case_manifest,
+            snippet_registry: SnippetRegistry {
+                id: format!("snippet-registry.{}", header.sqlstate),
+                sha256: header.document.snippets_sha256.clone(),
+            },
+            cases: cases.iter().map(|case| case.case_id.clone()).collect(),
+            observed: Headline::of(header.sqlstate, &cases),
+            result: TargetResult { status, environment, cases },
+        }
+    }
+}
+
+/// The manifest's text with `runtime` as its last key.
+fn write_document(path: &Path, header: &Header, runtime: &[Record]) -> Result<()> {
+    #[derive(serde::Serialize)]
+    struct Tail<'a> {
+        runtime: &'a [Record],
+    }
+    /// Swaps the brace that opens the tail for the comma that joins it to the manifest.
+    struct Joined<W>(W, bool);
+    impl<W: Write> Write for Joined<W> {
+        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+            self.0.write(if std::mem::replace(&mut self.1, true) { bytes } else { b"," })
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            self.0.flush()
+        }
+    }
+    let mut file = BufWriter::with_capacity(64 << 10, File::create(path)?);
+    file.write_all(header.document.json.strip_suffix("\n}").context("the manifest is not an object")?.as_bytes())?;
+    serde_json::to_writer_pretty(Joined(&mut file, false), &Tail { runtime })?;
+    writeln!(file)?;
+    Ok(file.flush()?)
+}

@@ -1,0 +1,265 @@
+//! Runs manifests on targets, in parallel, and stores the evidence. The command line and `cargo test` both go through it.
+
+use crate::{
+    evidence::{Origin, Results, Store},
+    interpret::{self, Job},
+    target::{Facts, Limits, Source, Spec, Target},
+    text::{hide, random},
+    wait::blocking,
+};
+use anyhow::{Result, anyhow};
+use case_dsl::{
+    VersionRange,
+    evidence::{CaseResult, Status},
+    plan::{Action, Case, Header, Plan},
+};
+use futures_util::{StreamExt, stream};
+use std::{
+    cell::{Cell, RefCell},
+    path::PathBuf,
+    rc::Rc,
+    sync::{Arc, Mutex, OnceLock, PoisonError},
+};
+use tokio::sync::{OnceCell, watch};
+
+/// A loaded manifest. Leave out of `plan.cases` those that are not to run.
+pub struct Manifest {
+    pub origin: Origin,
+    pub plan: Plan,
+}
+
+#[derive(Clone, Default)]
+pub struct Options {
+    /// With none, each manifest's own `targets`, or else the newest major that each case supports.
+    pub targets: Vec<Spec>,
+    /// The evidence folder. With none, nothing is stored.
+    pub out: Option<PathBuf>,
+    /// How many cases run at once. Default: four per core, since many cases spend their time waiting.
+    pub jobs: Option<usize>,
+    pub reuse_sessions: bool,
+    pub shared_database: bool,
+    /// Runs every step and records what comes back, without checking it.
+    pub observe_only: bool,
+}
+
+pub enum Event<'a> {
+    /// The number of results to come, if every target can be had.
+    Planned(usize),
+    Finished(Finished<'a>),
+    /// Sent once for a target that cannot be had.
+    Unavailable {
+        target: &'a Spec,
+        reason: &'a str,
+    },
+}
+
+pub struct Finished<'a> {
+    pub origin: &'a Origin,
+    pub header: &'a Header,
+    pub case: &'a Case,
+    pub target: &'a str,
+    pub server_version: &'a str,
+    pub result: &'a CaseResult,
+}
+
+#[derive(Debug, Default)]
+pub struct Summary {
+    pub passed: usize,
+    pub failed: usize,
+    pub errored: usize,
+    pub skipped: usize,
+    /// The labels of the required targets that could not be had.
+    pub missing_targets: Vec<String>,
+    /// Evidence that could not be stored.
+    pub store_errors: Vec<String>,
+    pub interrupted: bool,
+}
+
+/// A target is opened once. The first reason for which it cannot be had stands for all its cases.
+#[derive(Default)]
+struct Slot {
+    target: OnceCell<Target>,
+    failure: OnceLock<String>,
+}
+
+/// Keeps servers from one call of [`Runner::run`] to the next, and stops them when it is dropped.
+pub struct Runner {
+    options: Options,
+    jobs: usize,
+    limits: Limits,
+    run_id: String,
+    slots: Mutex<Vec<(Source, Arc<Slot>)>>,
+    interrupted: watch::Sender<bool>,
+}
+
+/// A manifest whose cases are under way.
+struct Underway {
+    manifest: Manifest,
+    left: Cell<usize>,
+    results: RefCell<Vec<Results>>,
+}
+
+impl Runner {
+    pub fn new(options: Options) -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, usize::from).min(16);
+        let limits = Limits { cores: cores.min(8), remote_lanes: options.jobs.unwrap_or(4), lanes: Arc::default() };
+        let run_id = format!("{}-{}", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ"), random::<3>());
+        let jobs = options.jobs.unwrap_or(4 * cores).max(1);
+        Self { options, jobs, limits, run_id, slots: Mutex::default(), interrupted: watch::Sender::new(false) }
+    }
+
+    /// Ends the run early: cases under way are cleared away, and the results so far are stored.
+    pub fn interrupt(&self) {
+        self.interrupted.send_replace(true);
+    }
+
+    fn targets_of(&self, header: &Header, case: &Case) -> Vec<Spec> {
+        let own = |target: &case_dsl::plan::Target| Spec {
+            label: target.label.clone(),
+            required: target.required,
+            ..Spec::version(target.version)
+        };
+        match (&self.options.targets[..], &header.targets[..]) {
+            ([], []) => vec![Spec::version(VersionRange::major(case.newest_major()))],
+            ([], targets) => targets.iter().map(own).collect(),
+            (targets, _) => targets.to_vec(),
+        }
+    }
+
+    fn slot(&self, source: &Source) -> Arc<Slot> {
+        let mut slots = self.slots.lock().unwrap_or_else(PoisonError::into_inner);
+        let at = slots.iter().position(|(known, _)| known == source).unwrap_or_else(|| {
+            slots.push((source.clone(), Arc::default()));
+            slots.len() - 1
+        });
+        slots[at].1.clone()
+    }
+
+    async fn open<'a>(&self, slot: &'a Slot, source: &Source) -> Result<(&'a Target, &'a Facts), &'a str> {
+        let unless_failed = || slot.failure.get().map_or(Ok(()), |reason| Err(anyhow!("{reason}")));
+        let fail = |error: anyhow::Error| {
+            slot.failure
+                .get_or_init(|| {
+                    let mut reason = format!("{error:#}");
+                    if let Source::Url(url) = source {
+                        url.password().inspect(|password| hide(&mut reason, password));
+                    }
+                    reason
+                })
+                .as_str()
+        };
+        let open = async || {
+            unless_failed().map_err(fail)?;
+            Target::open(source, self.options.shared_database, &self.limits).await.map_err(fail)
+        };
+        let target = slot.target.get_or_try_init(open).await?;
+        unless_failed().map_err(fail)?;
+        Ok((target, target.facts().await.map_err(fail)?))
+    }
+
+    /// Runs every case of the manifests on its targets. A failure does not stop the rest. The only `Err` is for an
+    /// evidence folder that cannot be used, and then nothing has run.
+    pub async fn run(&self, mut manifests: Vec<Manifest>, on: impl FnMut(Event)) -> Result<Summary> {
+        let origins = manifests.iter().map(|manifest| &manifest.origin);
+        let store = self
+            .options
+            .out
+            .as_ref()
+            .map(|out| Store::open(out, self.run_id.clone(), origins))
+            .transpose()?
+            .map(Arc::new);
+        // Cases that wait go first, so that others fill their time and none is left to run alone at the end.
+        manifests.sort_by_key(|manifest| !manifest.plan.cases.iter().any(is_slow));
+        let count = |Manifest { plan, .. }: &Manifest| {
+            plan.cases.iter().map(|case| self.targets_of(&plan.header, case).len()).sum::<usize>()
+        };
+        let state = RefCell::new((on, Summary::default(), Vec::new()));
+        state.borrow_mut().0(Event::Planned(manifests.iter().map(count).sum()));
+
+        let jobs = manifests.into_iter().take_while(|_| !*self.interrupted.borrow()).flat_map(|manifest| {
+            let underway = Rc::new(Underway { left: count(&manifest).into(), manifest, results: RefCell::default() });
+            (0..underway.manifest.plan.cases.len()).flat_map(move |index| {
+                let (underway, Plan { header, cases }) = (underway.clone(), &underway.manifest.plan);
+                self.targets_of(header, &cases[index]).into_iter().map(move |spec| (underway.clone(), index, spec))
+            })
+        });
+        let run = async |(underway, index, spec): (Rc<Underway>, usize, Spec)| {
+            let Manifest { origin, plan: Plan { header, cases } } = &underway.manifest;
+            let (slot, case, mut interrupted) = (self.slot(&spec.source), &cases[index], self.interrupted.subscribe());
+            let opened = tokio::select! {
+                biased;
+                _ = interrupted.wait_for(|stop| *stop) => None,
+                opened = self.open(&slot, &spec.source) => Some(opened),
+            };
+            match opened {
+                Some(Ok((target, facts))) => {
+                    let Options { reuse_sessions, observe_only, .. } = self.options;
+                    let job = Job { target, facts, code: header.sqlstate, case, reuse_sessions, judge: !observe_only };
+                    if let Some(result) = Box::pin(interpret::run(&job, interrupted)).await {
+                        let (on, summary, _) = &mut *state.borrow_mut();
+                        summary.count(result.status);
+                        let server_version = &facts.environment.server_version;
+                        on(Event::Finished(Finished {
+                            origin,
+                            header,
+                            case,
+                            target: &spec.label,
+                            server_version,
+                            result: &result,
+                        }));
+                        underway.keep(&spec.label, facts, result);
+                    }
+                }
+                Some(Err(reason)) => {
+                    let (on, summary, reported) = &mut *state.borrow_mut();
+                    if !reported.contains(&spec) {
+                        on(Event::Unavailable { target: &spec, reason });
+                        summary.missing_targets.extend(spec.required.then(|| spec.label.clone()));
+                        reported.push(spec);
+                    }
+                }
+                None => {}
+            }
+            underway.left.update(|left| left - 1);
+            if let Some(store) =
+                store.clone().filter(|_| underway.left.get() == 0 && !underway.results.borrow().is_empty())
+            {
+                let (origin, header, results) = (origin.clone(), header.clone(), underway.results.take());
+                drop(underway);
+                if let Err(error) = blocking(move || store.add(&origin, &header, results)).await {
+                    state.borrow_mut().1.store_errors.push(format!("{error:#}"));
+                }
+            }
+        };
+        stream::iter(jobs).for_each_concurrent(self.jobs, &run).await;
+        Ok(Summary { interrupted: *self.interrupted.borrow(), ..state.into_inner().1 })
+    }
+}
+
+fn is_slow(case: &Case) -> bool {
+    let waits = |action: &Action| action.is_pending() || matches!(action, Action::Idle(_) | Action::WaitClosed);
+    case.server.is_some() || case.steps.iter().any(|step| waits(&step.action))
+}
+
+impl Underway {
+    fn keep(&self, label: &str, facts: &Facts, result: CaseResult) {
+        let mut all = self.results.borrow_mut();
+        match all.iter_mut().find(|results| results.target == label) {
+            Some(results) => results.cases.push(result),
+            None => {
+                all.push(Results { target: label.into(), environment: facts.environment.clone(), cases: vec![result] })
+            }
+        }
+    }
+}
+
+impl Summary {
+    fn count(&mut self, status: Status) {
+        *match status {
+            Status::Passed => &mut self.passed,
+            Status::Failed => &mut self.failed,
+            Status::Errored => &mut self.errored,
+            Status::Skipped => &mut self.skipped,
+        } += 1;
+    }
+}

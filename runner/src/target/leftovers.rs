@@ -1,0 +1,84 @@
+//! Finds what a case left on a shared server, by comparing the server with how it was.
+
+use super::roles::{ORDINARY, SUPERUSER};
+use crate::session::{Rows, Session};
+use anyhow::Result;
+
+/// Rows of a description and a value that changes with the thing.
+#[derive(Default)]
+pub struct Baseline {
+    /// Of what an ordinary role can change.
+    ordinary: Rows,
+    /// Of that and what a superuser can, taken before the first case that needs it.
+    superuser: Option<Rows>,
+}
+
+fn ordinary() -> String {
+    format!(
+        "SELECT pg_describe_object(classid, objid, objsubid), deptype::text FROM pg_shdepend \
+          WHERE refclassid = 'pg_authid'::regclass AND refobjid IN ('{ORDINARY}'::regrole, '{SUPERUSER}'::regrole) \
+            AND dbid IN (0, (SELECT oid FROM pg_database WHERE datname = 'postgres')) \
+         UNION ALL SELECT 'role ' || rolname, xmin::text FROM pg_authid WHERE oid >= 16384 \
+         UNION ALL SELECT 'the setting ' || split_part(setconfig[1], '=', 1) || ' of a role or database', '' FROM pg_db_role_setting"
+    )
+}
+
+fn superuser() -> String {
+    let catalogs = [
+        "pg_class",
+        "pg_proc",
+        "pg_type",
+        "pg_cast",
+        "pg_operator",
+        "pg_rewrite",
+        "pg_language",
+        "pg_am",
+        "pg_auth_members",
+    ];
+    let changed =
+        |name| format!(" UNION ALL SELECT 'a row of {name}', (count(*), sum(hashtext(xmin::text)))::text FROM {name}");
+    format!(
+        "{} UNION ALL SELECT 'database ' || datname, xmin::text FROM pg_database \
+         UNION ALL SELECT 'schema ' || nspname, xmin::text FROM pg_namespace WHERE nspname !~ '^pg_(toast_)?temp_' \
+         UNION ALL SELECT 'replication slot ' || slot_name, '' FROM pg_replication_slots \
+         UNION ALL SELECT 'replication origin ' || roname, '' FROM pg_replication_origin \
+         UNION ALL SELECT 'the setting ' || name || ' of ALTER SYSTEM', '' FROM pg_file_settings WHERE sourcefile LIKE '%.auto.conf' \
+         UNION ALL SELECT 'a reload of the configuration', pg_conf_load_time()::text{}",
+        ordinary(),
+        catalogs.map(changed).concat()
+    )
+}
+
+impl Baseline {
+    pub async fn take(owner: &mut Session) -> Result<Self> {
+        let rows = owner.query(format!("PREPARE ordinary AS {}; EXECUTE ordinary", ordinary())).await?;
+        Ok(Self { ordinary: rows, superuser: None })
+    }
+
+    pub async fn extend_to_superuser(&mut self, owner: &mut Session) -> Result<()> {
+        if self.superuser.is_none() {
+            self.superuser =
+                Some(owner.query(format!("PREPARE superuser AS {}; EXECUTE superuser", superuser())).await?);
+        }
+        Ok(())
+    }
+
+    /// The statement whose rows `compare` takes.
+    pub fn query(&self, superuser: bool) -> &'static str {
+        if superuser { "EXECUTE superuser" } else { "EXECUTE ordinary" }
+    }
+
+    /// Names what is new, changed or gone.
+    pub fn compare(&self, superuser: bool, now: &Rows) -> Vec<String> {
+        let before = self.superuser.as_ref().filter(|_| superuser).unwrap_or(&self.ordinary);
+        let differing =
+            now.iter().filter(|row| !before.contains(row)).chain(before.iter().filter(|row| !now.contains(row)));
+        let mut names: Vec<String> = Vec::new();
+        for name in differing.map(|row| row.first().cloned().flatten().unwrap_or_else(|| "an object".into())) {
+            if !names.contains(&name) && names.len() < 5 {
+                names.push(name);
+            }
+        }
+        names
+    }
+}

@@ -1,0 +1,101 @@
+//! A target's idle lanes, and when to open another.
+
+use super::lane::Lane;
+use std::{
+    sync::{
+        Arc, Mutex, PoisonError,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+use tokio::sync::Semaphore;
+
+/// How long no lane may come free before that is taken to mean that their cases wait rather than work.
+const PATIENCE: Duration = Duration::from_millis(60);
+
+/// Catalogs grow with every dropped table and nothing vacuums them, so a server is replaced after this many cases.
+const CASES_PER_LANE: usize = 1000;
+
+/// How many lanes a run has, over all its targets.
+pub type Census = Arc<AtomicUsize>;
+
+pub struct Pool {
+    idle: Mutex<Vec<(Lane, Seat)>>,
+    /// One permit for each idle lane. Waiters are served in order.
+    available: Semaphore,
+    own: Census,
+    all: Census,
+    begun: AtomicUsize,
+    most: usize,
+}
+
+/// The right to have one lane.
+pub struct Seat([Census; 2]);
+
+impl Drop for Seat {
+    fn drop(&mut self) {
+        self.0.iter().for_each(|count| _ = count.fetch_sub(1, Relaxed));
+    }
+}
+
+impl Pool {
+    pub fn new(all: Census, most: usize) -> Self {
+        Self {
+            idle: Mutex::default(),
+            available: Semaphore::new(0),
+            own: Census::default(),
+            all,
+            begun: 0.into(),
+            most,
+        }
+    }
+
+    pub fn seat(&self) -> Seat {
+        Seat([&self.own, &self.all].map(|count| {
+            count.fetch_add(1, Relaxed);
+            count.clone()
+        }))
+    }
+
+    /// A seat, with an idle lane or else for a new one. Lanes are added at once up to one per core, and beyond that
+    /// only while cases wait: starting a server costs as much as a dozen quick cases.
+    pub async fn take(&self, cores: usize) -> (Option<Lane>, Seat) {
+        let mut stalled = false;
+        loop {
+            let permit = match self.available.try_acquire() {
+                Ok(permit) => permit,
+                Err(_) => {
+                    let own = self.own.load(Relaxed);
+                    if own == 0 || (own < self.most && (stalled || self.all.load(Relaxed) < cores)) {
+                        return (None, self.seat());
+                    }
+                    let before = self.begun.load(Relaxed);
+                    match tokio::time::timeout(PATIENCE, self.available.acquire()).await {
+                        Ok(Ok(permit)) => permit,
+                        _ => {
+                            // Lanes that are still starting have not had their turn yet.
+                            stalled = before > 0 && before == self.begun.load(Relaxed);
+                            continue;
+                        }
+                    }
+                }
+            };
+            permit.forget();
+            if let Some((lane, seat)) = self.idle.lock().unwrap_or_else(PoisonError::into_inner).pop() {
+                return (Some(lane), seat);
+            }
+        }
+    }
+
+    /// Notes that a lane has begun a case.
+    pub fn started(&self) {
+        self.begun.fetch_add(1, Relaxed);
+    }
+
+    pub fn put(&self, lane: Lane, seat: Seat) {
+        if lane.cases_run < CASES_PER_LANE {
+            self.idle.lock().unwrap_or_else(PoisonError::into_inner).push((lane, seat));
+            self.available.add_permits(1);
+        }
+    }
+}
