@@ -27,6 +27,8 @@ pub struct Outcome {
     pub target: String,
     pub server_version: String,
     pub result: CaseResult,
+    /// The evidence document that holds it.
+    pub document: PathBuf,
 }
 
 fn flag(name: &str) -> bool {
@@ -66,6 +68,7 @@ pub fn run(file: &str, header: Header, case: Case) -> Result<Vec<Outcome>> {
             target: done.target.into(),
             server_version: done.server_version.into(),
             result: done.result.clone(),
+            document: PathBuf::new(),
         }),
         Event::Unavailable { target, reason } => problems.push(format!("target {}: {reason}", target.label)),
         Event::Planned(_) => {}
@@ -73,6 +76,7 @@ pub fn run(file: &str, header: Header, case: Case) -> Result<Vec<Outcome>> {
     if !summary.missing_targets.is_empty() || !summary.store_errors.is_empty() || outcomes.is_empty() {
         bail!("{}", [problems, summary.store_errors].concat().join("\n"));
     }
+    outcomes.iter_mut().for_each(|outcome| outcome.document.extend(&summary.documents));
     outcomes.sort_by(|a, b| a.target.cmp(&b.target));
     Ok(outcomes)
 }

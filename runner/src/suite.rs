@@ -70,6 +70,8 @@ pub struct Summary {
     pub skipped: usize,
     /// The labels of the required targets that could not be had.
     pub missing_targets: Vec<String>,
+    /// The evidence documents that were written.
+    pub documents: Vec<PathBuf>,
     /// Evidence that could not be stored.
     pub store_errors: Vec<String>,
     pub interrupted: bool,
@@ -226,8 +228,11 @@ impl Runner {
             {
                 let (origin, header, results) = (origin.clone(), header.clone(), underway.results.take());
                 drop(underway);
-                if let Err(error) = blocking(move || store.add(&origin, &header, results)).await {
-                    state.borrow_mut().1.store_errors.push(format!("{error:#}"));
+                let stored = blocking(move || store.add(&origin, &header, results)).await;
+                let summary = &mut state.borrow_mut().1;
+                match stored {
+                    Ok(document) => summary.documents.push(document),
+                    Err(error) => summary.store_errors.push(format!("{error:#}")),
                 }
             }
         };

@@ -83,7 +83,11 @@ impl Desk {
 impl From<Output> for Ran {
     fn from(output: Output) -> Self {
         let stdout = String::from_utf8_lossy(&output.stdout).into_owned();
-        Self { status: output.status.code(), text: format!("{stdout}{}", String::from_utf8_lossy(&output.stderr)), stdout }
+        Self {
+            status: output.status.code(),
+            text: format!("{stdout}{}", String::from_utf8_lossy(&output.stderr)),
+            stdout,
+        }
     }
 }
 

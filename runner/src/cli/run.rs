@@ -8,7 +8,7 @@ use crate::{
 use anyhow::{Context, Result, bail};
 use case_dsl::load::closest;
 use clap::Args;
-use std::{fs, path::PathBuf, time::Instant};
+use std::{fs, io::IsTerminal, path::PathBuf, time::Instant};
 use tokio::signal::unix::{SignalKind, signal};
 
 #[derive(Args)]
@@ -114,8 +114,10 @@ pub fn run_until_interrupted(options: Options, manifests: Vec<Manifest>, on: imp
     block_on(async {
         let [mut interrupt, mut terminate, mut hang_up] =
             [signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?, signal(SignalKind::hangup())?];
+        // Output that does not go to a terminal may be under nohup.
+        let on_terminal = std::io::stdout().is_terminal();
         let mut next = async || {
-            tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {}, _ = hang_up.recv() => {} }
+            tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {}, _ = hang_up.recv(), if on_terminal => {} }
         };
         let runner = Runner::new(options);
         let signals = async {

@@ -160,3 +160,76 @@ impl Parser {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::{prelude::*, test_runner::RngSeed};
+
+    fn records(format: Format, bytes: &[u8], steps: &[usize]) -> Vec<Option<Record>> {
+        let (mut parser, mut found, mut rest) = (Parser::new(format), Vec::new(), bytes);
+        for step in steps.iter().cycle() {
+            let (piece, after) = rest.split_at(rest.len().min(*step));
+            parser.feed(piece, |record, _| found.push(record));
+            rest = after;
+            if rest.is_empty() {
+                break;
+            }
+        }
+        found
+    }
+
+    fn csv_line(message: &[u8]) -> Vec<u8> {
+        let quoted = message.iter().flat_map(|byte| if *byte == b'"' { vec![b'"'; 2] } else { vec![*byte] });
+        b",,,7,\"127.0.0.1:9\",,,,,,,ERROR,22012,\""
+            .iter()
+            .copied()
+            .chain(quoted)
+            .chain(*b"\",,,,,,,,\"f, a.c:1\",\"\"\n")
+            .collect()
+    }
+
+    fn awkward_bytes() -> impl Strategy<Value = Vec<u8>> {
+        prop::collection::vec(prop_oneof![prop::sample::select(&b"\",\n\r\\{}"[..]), 1..=255_u8], 1..200)
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+        #[test]
+        fn records_are_the_same_however_the_bytes_are_split(
+            messages in prop::collection::vec(awkward_bytes(), 1..5),
+            steps in prop::collection::vec(1..40_usize, 1..8),
+        ) {
+            let texts: Vec<_> = messages.iter().map(|message| decode(message)).collect();
+            let csv: Vec<u8> = messages.iter().flat_map(|message| csv_line(message)).collect();
+            let json: String = texts.iter().map(|text| format!("{}\n", serde_json::json!({ "message": text }))).collect();
+            for (format, bytes) in [(Format::Csv, &csv[..]), (Format::Json, json.as_bytes())] {
+                let found = records(format, bytes, &steps);
+                let message = |record: &Option<Record>| format.diagnostic(record.as_ref().unwrap()).fields[&Field::MessagePrimary].clone();
+                prop_assert_eq!(&found.iter().map(message).collect::<Vec<_>>(), &texts);
+                prop_assert_eq!(found, records(format, bytes, &[usize::MAX]));
+            }
+        }
+
+        #[test]
+        fn any_bytes_give_the_same_outcome_however_they_are_split(
+            bytes in awkward_bytes(),
+            steps in prop::collection::vec(1..9_usize, 1..8),
+        ) {
+            for format in [Format::Csv, Format::Json] {
+                prop_assert_eq!(records(format, &bytes, &steps), records(format, &bytes, &[usize::MAX]));
+            }
+        }
+    }
+
+    #[test]
+    fn an_overlong_record_is_dropped_and_the_next_is_read() {
+        let bytes = [csv_line(&vec![b'x'; RECORD_LIMIT]), csv_line(b"next")].concat();
+        let [None, Some(next)] = &records(Format::Csv, &bytes, &[5000])[..] else {
+            panic!("not one dropped and one read")
+        };
+        assert_eq!(Format::Csv.writer(next), (Some(7), Some(9)));
+        assert_eq!(Format::Csv.diagnostic(next).get(Field::SourceFunction), Some("f"));
+    }
+}

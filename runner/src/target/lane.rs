@@ -1,7 +1,10 @@
 //! Where one case at a time runs: a server with its owner connection, or an owner connection to a URL.
 
 use super::{cluster::Cluster, leftovers::Baseline, remote::Remote};
-use crate::session::{Endpoint, Session};
+use crate::{
+    session::{Endpoint, Session},
+    wait::{PATIENCE, within},
+};
 use anyhow::{Result, bail};
 use case_dsl::manifest::Node;
 use std::sync::Arc;
@@ -31,6 +34,11 @@ impl Lane {
 
     /// The owner connection, opened again if it was lost.
     pub async fn owner(&mut self) -> Result<&mut Session> {
+        // A step's deadline can pass while the runner is asking it something.
+        if let Some(owner) = self.owner.as_mut().filter(|owner| !owner.is_ready() && !owner.is_closed()) {
+            _ = within(PATIENCE, "the owner connection", owner.finish()).await;
+            owner.take();
+        }
         // A case can end it behind the runner's back on a server of its own.
         if let (Site::Own(_), Some(owner)) = (&self.site, &mut self.owner)
             && owner.query("").await.is_err()

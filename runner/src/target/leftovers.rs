@@ -18,7 +18,7 @@ fn ordinary() -> String {
         "SELECT pg_describe_object(classid, objid, objsubid), deptype::text FROM pg_shdepend \
           WHERE refclassid = 'pg_authid'::regclass AND refobjid IN ('{ORDINARY}'::regrole, '{SUPERUSER}'::regrole) \
             AND dbid IN (0, (SELECT oid FROM pg_database WHERE datname = 'postgres')) \
-         UNION ALL SELECT 'role ' || rolname, xmin::text FROM pg_authid WHERE oid >= 16384 \
+         UNION ALL SELECT 'role ' || rolname, xmin::text FROM pg_authid WHERE rolname NOT LIKE 'pg\\_%' \
          UNION ALL SELECT 'the setting ' || split_part(setconfig[1], '=', 1) || ' of a role or database', '' FROM pg_db_role_setting"
     )
 }
