@@ -1,7 +1,7 @@
 //! Takes a password out of whatever is shown or stored. Checks have been made by then, on the real text.
 
 use crate::text::hide;
-use case_dsl::evidence::CaseResult;
+use case_dsl::{evidence::CaseResult, sql::literal};
 use serde_json::Value;
 
 fn hide_in(value: &mut Value, secret: &str) {
@@ -13,8 +13,21 @@ fn hide_in(value: &mut Value, secret: &str) {
     }
 }
 
-pub fn result(mut result: CaseResult, secret: Option<&str>) -> CaseResult {
-    let Some(secret) = secret else { return result };
+/// A password that a server echoes can be captured, and then comes back quoted for SQL, JSON or a pattern.
+fn spellings(secret: &str) -> [String; 5] {
+    let unquoted = |text: String, quote| text[text.find(quote).map_or(0, |at| at + 1)..text.len() - 1].to_owned();
+    let json = |text: &str| unquoted(Value::from(text).to_string(), '"');
+    let sql = unquoted(literal(Some(secret)), '\'');
+    [json(&sql), sql, json(secret), regex::escape(secret), secret.into()]
+}
+
+pub fn result(result: CaseResult, secret: Option<&str>) -> CaseResult {
+    let mut all = Vec::from_iter(secret.into_iter().flat_map(spellings));
+    all.dedup();
+    all.iter().fold(result, |result, spelling| without(result, spelling))
+}
+
+fn without(mut result: CaseResult, secret: &str) -> CaseResult {
     let observed = &mut result.observed;
     let mut texts: Vec<&mut String> = result.reason.iter_mut().chain(&mut result.cleanup.errors).collect();
     texts.extend(observed.values.values_mut().flatten());

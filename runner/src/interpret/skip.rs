@@ -1,11 +1,14 @@
 //! Why a case does not run on a target.
 
-use super::{Job, pooling};
+use super::{
+    Job,
+    pooling::{self, pattern},
+};
 use crate::target::{Confinement, Kind, Remote};
 use case_dsl::{
     evidence::Status,
     manifest::Need,
-    plan::{Action, Case},
+    plan::{Action, Case, Login},
     wire::Message,
 };
 use regex::Regex;
@@ -50,46 +53,72 @@ pub fn sql_of(case: &Case) -> impl Iterator<Item = &str> {
     case.setup.iter().chain(steps).chain(&case.teardown).map(String::as_str)
 }
 
-fn on_url(job: &Job, remote: &Remote) -> Option<String> {
-    static PUBLIC: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r#"(?i-u)\bpublic"?\s*\.|\bschema\s+"?public\b|search_path(?u:[^;])*\bpublic\b"#).expect("a regex")
+/// Why a case's SQL could reach what is not its own.
+fn reach(case: &Case, remote: &Remote) -> Option<String> {
+    static SERVER_WIDE: LazyLock<Regex> = LazyLock::new(|| {
+        pattern(
+            r"^(?:(?:create|alter|drop) (?:role|user|group|database|tablespace|system)|(?:drop|reassign) owned|alter default privileges|(?:grant|revoke)(?: \S+)* on database|(?:comment|security label) on (?:role|database))\b",
+        )
     });
+    static CONTAINED: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r"^\w+ user mapping\b|^alter default .*\bin schema\b"));
+    static SIGNAL: LazyLock<Regex> = LazyLock::new(|| pattern(r"\bpg_(?:terminate|cancel)_backend\b"));
+    static OTHERS: LazyLock<Regex> = LazyLock::new(|| pattern(r"\bpg_(?:stat_activity|locks)\b"));
+    static PUBLIC: LazyLock<Regex> =
+        LazyLock::new(|| pattern(r#"\bpublic"?\s*\.|\bschema\s+"?public\b|search_path(?u:[^;])*\bpublic\b"#));
     static RESET: LazyLock<Regex> = LazyLock::new(|| {
-        Regex::new(r"(?i-u)\b(reset|discard)\s+(all|search_path)\b|search_path\s*(=|to)\s*default\b").expect("a regex")
+        pattern(r"^(?:reset|discard) (?:all|search_path)\b|^set (?:\w+ )?search_path (?:to )?default$")
     });
+    let code = Vec::from_iter(sql_of(case).flat_map(pooling::statements_within));
+    let has = |regex: &Regex| code.iter().any(|statement| regex.is_match(statement));
+    let options = || logins(case).filter_map(|login| login.options.as_deref());
+    let mut uncontained = code.iter().filter(|statement| !CONTAINED.is_match(statement));
+    Some(if let Some(words) = uncontained.find_map(|statement| SERVER_WIDE.find(statement)) {
+        format!("`{}` could change what belongs to the server's owner", words.as_str())
+    } else if has(&SIGNAL) && has(&OTHERS) {
+        "it signals sessions that it looks up, which could be someone else's".into()
+    } else if !remote.shared_database && sql_of(case).chain(options()).any(|sql| PUBLIC.is_match(sql)) {
+        "it names the schema `public`, where it could leave something; --shared-database allows that".into()
+    } else if remote.confinement != Confinement::Startup && has(&RESET) {
+        "it resets the search path, which would take it out of its schema".into()
+    } else if remote.shared_database && code.iter().any(|statement| statement.contains("_advisory_")) {
+        "it takes advisory locks, whose keys others may use in a shared database".into()
+    } else {
+        return None;
+    })
+}
+
+fn logins(case: &Case) -> impl Iterator<Item = &Login> {
+    case.steps.iter().filter_map(|step| if let Action::Connect(login) = &step.action { Some(login) } else { None })
+}
+
+fn on_url(job: &Job, remote: &Remote) -> Option<String> {
     let case = job.case;
-    let logins = || {
-        case.steps.iter().filter_map(|step| if let Action::Connect(login) = &step.action { Some(login) } else { None })
-    };
     let other = |given: &Option<String>, own: &str| given.as_deref().is_some_and(|given| given != own);
     let version = job.facts.version.unwrap_or_default();
     let expected = || case.steps.iter().map(|step| step.expect_for(version));
     let only_logged =
         expected().any(|expect| expect.log_gets(job.code)) && !expected().any(|expect| expect.client_gets(job.code));
-    let reasons: [(&dyn Fn() -> bool, &str); 9] = [
-        (&|| case.server.is_some(), "it needs a server of its own"),
-        (&|| case.needs(Need::Superuser), "it needs a superuser"),
-        (&|| case.needs(Need::Database), "it needs a database of its own"),
-        (&|| case.uses_password, "it needs ${password}"),
+    let denied = || "42501".parse().is_ok_and(|denial| expected().any(|expect| expect.client_gets(denial)));
+    let reasons = [
+        (case.server.is_some(), "it needs a server of its own"),
+        (case.needs(Need::Superuser), "it needs a superuser"),
+        (case.needs(Need::Database), "it needs a database of its own"),
+        (case.uses_password, "it needs ${password}"),
         (
-            &|| logins().any(|login| other(&login.user, "${role}") || login.password.is_some()),
+            logins(case).any(|login| other(&login.user, "${role}") || login.password.is_some()),
             "it logs in as someone else",
         ),
-        (&|| logins().any(|login| other(&login.database, "${database}")), "it logs in to another database"),
-        (&|| only_logged, "it checks its code only in the server's log, which pgcase cannot read"),
-        (
-            &|| !remote.shared_database && sql_of(case).any(|sql| PUBLIC.is_match(sql)),
-            "it names the schema `public`, where it could leave something; --shared-database allows that",
-        ),
-        (
-            &|| remote.confinement != Confinement::Startup && sql_of(case).any(|sql| RESET.is_match(sql)),
-            "it resets the search path, which would take it out of its schema",
-        ),
+        (logins(case).any(|login| other(&login.database, "${database}")), "it logs in to another database"),
+        (only_logged, "it checks its code only in the server's log, which pgcase cannot read"),
+        (remote.superuser && denied(), "it expects to be denied something, and the URL's user is a superuser"),
     ];
-    match reasons.iter().find(|(applies, _)| applies()) {
-        Some((_, reason)) => Some(format!("on a URL: {reason}")),
+    let reason = reasons.iter().find(|(applies, _)| *applies).map(|(_, reason)| (*reason).to_owned());
+    match reason.or_else(|| reach(case, remote)) {
+        Some(reason) => Some(format!("on a URL: {reason}")),
         None if remote.confinement == Confinement::Transaction => {
-            pooling::obstacle(case).map(|reason| format!("through a pooler in transaction mode: {reason}"))
+            let place = if remote.proxied { "through" } else { "on what may be" };
+            pooling::obstacle(case).map(|reason| format!("{place} a pooler in transaction mode: {reason}"))
         }
         None => None,
     }

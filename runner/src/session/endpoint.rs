@@ -1,8 +1,9 @@
 //! Where a session connects to, and as whom.
 
 use super::tls::Tls;
+use crate::wait::PATIENCE;
 use anyhow::{Context, Result};
-use std::{fmt, net::SocketAddr, path::PathBuf};
+use std::{fmt, io, net::SocketAddr, path::PathBuf};
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::{TcpStream, UnixStream},
@@ -65,7 +66,11 @@ impl Endpoint {
     pub(super) async fn dial(&self) -> Result<Dialled> {
         let context = || format!("cannot connect to {}", self.address);
         let stream = match &self.address {
-            Address::Tcp(address) => TcpStream::connect(address).await.with_context(context)?,
+            Address::Tcp(address) => {
+                // Well within a login's limit, so that a host that is not there is told from a server that hangs.
+                let connected = tokio::time::timeout(PATIENCE / 2, TcpStream::connect(address)).await;
+                connected.unwrap_or_else(|_| Err(io::ErrorKind::TimedOut.into())).with_context(context)?
+            }
             Address::Unix(path) => {
                 let stream = Box::new(UnixStream::connect(path).await.with_context(context)?);
                 return Ok(Dialled { stream, port: 0, binding: None });

@@ -32,6 +32,11 @@ impl Frames {
         &mut self.buffer
     }
 
+    /// Whether a message has begun and not ended, once `next` has no more to give.
+    pub fn is_partial(&self) -> bool {
+        !self.buffer.is_empty() || self.to_discard > 0
+    }
+
     pub fn next(&mut self) -> Result<Option<Frame>> {
         let discarded = self.to_discard.min(self.buffer.len());
         self.buffer.advance(discarded);

@@ -1,6 +1,7 @@
 //! Startup and authentication by tokio-postgres, through a tap that keeps every byte the server sends.
 
 use super::{
+    Violation,
     endpoint::{Endpoint, Stream},
     frames::MESSAGE_LIMIT,
 };
@@ -9,6 +10,7 @@ use bytes::BytesMut;
 use std::{
     cell::Cell,
     convert::Infallible,
+    error::Error,
     future::{Ready, ready},
     io,
     pin::Pin,
@@ -45,7 +47,19 @@ pub async fn log_in(
         .connect_raw(Tap { stream, received: &mut received, binding: binding.into() }, Established)
         .await
         .map(drop);
-    (received, outcome.map_err(|error| anyhow::Error::new(error).context("cannot log in")))
+    (received, outcome.map_err(explain))
+}
+
+/// Tells a server that breaks off or talks nonsense from a login that cannot succeed with these settings.
+fn explain(error: tokio_postgres::Error) -> anyhow::Error {
+    let broken = match error.source().map(|cause| cause.downcast_ref::<io::Error>()) {
+        None => true,
+        // With TLS 1.3, the refusal of a client's certificate comes after the handshake.
+        Some(Some(cause)) => !cause.get_ref().is_some_and(|inner| inner.is::<rustls::Error>()),
+        Some(None) => false,
+    };
+    let error = anyhow::Error::new(error).context("cannot log in");
+    if broken { Violation::of(error) } else { error }
 }
 
 struct Tap<'a> {

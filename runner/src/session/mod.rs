@@ -3,11 +3,14 @@
 //! Its query API is not used, because it hides what a case checks: an error on an idle session, the transaction
 //! status, the command tag, and rows that an error follows.
 
+mod certificate;
 mod endpoint;
 mod frames;
 mod login;
 mod recorder;
 mod request;
+#[cfg(test)]
+mod tests;
 pub mod tls;
 pub mod url;
 
@@ -15,7 +18,7 @@ pub use endpoint::Endpoint;
 pub use request::Request;
 
 use crate::wait::{PATIENCE, within};
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 use bytes::{Buf, BytesMut};
 use case_dsl::{
     evidence::Answer,
@@ -28,6 +31,7 @@ use postgres_protocol::message::frontend;
 use recorder::Recorder;
 use request::Exchange;
 use std::{
+    fmt,
     future::poll_fn,
     pin::{Pin, pin},
     task::Poll,
@@ -42,6 +46,24 @@ pub struct Key {
     pub pid: i32,
     secret: i32,
 }
+
+/// The server broke the protocol, so that what it said before may have been the answer to something else.
+#[derive(Debug)]
+pub struct Violation(String);
+
+impl Violation {
+    fn of(error: anyhow::Error) -> anyhow::Error {
+        Self(format!("{error:#}")).into()
+    }
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for Violation {}
 
 pub struct Session {
     /// `None` once either side has closed it.
@@ -71,7 +93,7 @@ impl Session {
         match outcome {
             Err(_) if !session.recorder.answer.errors.is_empty() => session.until_closed().await?,
             Err(error) => return Err(error),
-            Ok(()) => _ = read?,
+            Ok(()) => _ = read.map_err(Violation::of)?,
         }
         Ok(session)
     }
@@ -179,16 +201,35 @@ impl Session {
         Ok(self.query(sql).await?.into_iter().flatten().next().flatten())
     }
 
+    /// Resets the session. A reply beyond the answer to that is a [`Violation`].
+    pub async fn discard(&mut self) -> Result<()> {
+        let outcome = self.query("DISCARD ALL").await;
+        // If an earlier statement was answered twice, that was its double, and the real answer is still to come.
+        within(PATIENCE, "the answer", self.fence()).await?;
+        self.nothing_unasked().and(outcome.map(drop))
+    }
+
+    /// An error is no such reply: a server may say at any time why it ends a session.
+    fn nothing_unasked(&mut self) -> Result<()> {
+        match self.take().replies.iter().find(|reply| **reply != Reply::ErrorResponse) {
+            Some(reply) => bail!(Violation(format!("the server sent {reply:?}, which nothing had asked for"))),
+            None => Ok(()),
+        }
+    }
+
     /// Drops the connection, as a client that dies would.
     pub fn disconnect(&mut self) {
         self.stream = None;
     }
 
     /// Says goodbye and waits for the server to hang up. PostgreSQL does so only as the backend exits, so by then
-    /// its locks and temporary tables are gone.
+    /// its locks and temporary tables are gone. A reply that comes meanwhile, when none was owed, is a [`Violation`].
     pub async fn close(&mut self) -> Result<()> {
+        let owed_nothing = self.is_ready();
+        self.take();
         self.exchange.terminate();
-        within(PATIENCE, "closing a session", self.until_closed()).await
+        within(PATIENCE, "closing a session", self.until_closed()).await?;
+        if owed_nothing { self.nothing_unasked() } else { Ok(()) }
     }
 
     /// Sends a cancel request, and waits for the server to hang up, which it does once it has passed it on.
@@ -242,6 +283,11 @@ impl Session {
                     continue;
                 }
                 match pin!(stream.read_buf(self.frames.space())).poll(context) {
+                    Poll::Ready(Ok(0) | Err(_)) if self.frames.is_partial() => {
+                        return Poll::Ready(Err(anyhow!(
+                            "the server closed the connection in the middle of a message"
+                        )));
+                    }
                     Poll::Ready(Ok(0) | Err(_)) => self.stream = None,
                     Poll::Ready(Ok(_)) => {}
                     Poll::Pending => return Poll::Pending,
@@ -252,6 +298,6 @@ impl Session {
         if outcome.is_err() {
             self.disconnect();
         }
-        outcome
+        outcome.map_err(Violation::of)
     }
 }

@@ -83,6 +83,7 @@ impl Recorder {
     fn aside(&mut self, frame: &Frame) -> Result<()> {
         let mut body = &frame.body[..];
         match frame.tag {
+            b'K' | b'R' | b'v' if self.status.is_some() => bail!("the server sent a login message after the login"),
             b'K' => self.key = Some(Key { pid: body.try_get_i32()?, secret: body.try_get_i32()? }),
             b'S' if self.parameters.len() < 100 => {
                 let mut words = body.split(|byte| *byte == 0).map(decode);

@@ -1,19 +1,21 @@
 //! TLS to a server, with libpq's levels of verification.
 
-use super::endpoint::Stream;
-use anyhow::{Context, Result, ensure};
+use super::{
+    certificate::{self, Verifier},
+    endpoint::Stream,
+};
+use anyhow::{Context, Result, bail, ensure};
 use bytes::BytesMut;
 use rustls::{
-    ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme,
-    client::{
-        danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-        verify_server_cert_signed_by_trust_anchor, verify_server_name,
-    },
-    crypto::{self, WebPkiSupportedAlgorithms},
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
-    server::ParsedCertificate,
+    ClientConfig, InconsistentKeys,
+    crypto::{self, CryptoProvider},
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+    sign::{CertifiedKey, SingleCertAndKey},
 };
-use std::{path::PathBuf, sync::Arc};
+use std::{
+    path::{Path, PathBuf},
+    sync::Arc,
+};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,
@@ -35,6 +37,8 @@ pub struct Policy {
     pub identity: Option<(PathBuf, PathBuf)>,
     /// Starts the handshake at once, without an SSLRequest.
     pub direct: bool,
+    /// Names the host in the handshake (SNI).
+    pub send_name: bool,
 }
 
 #[derive(Clone)]
@@ -44,12 +48,23 @@ pub struct Tls {
     direct: bool,
 }
 
-fn certificates(path: &PathBuf) -> Result<Vec<CertificateDer<'static>>> {
+fn certificates(path: &Path) -> Result<Vec<CertificateDer<'static>>> {
     let found: Vec<_> = CertificateDer::pem_file_iter(path)
         .and_then(Iterator::collect)
         .with_context(|| format!("cannot read certificates from {}", path.display()))?;
     ensure!(!found.is_empty(), "{} holds no certificate in PEM form", path.display());
     Ok(found)
+}
+
+fn identity(certificate: &Path, key: &Path, provider: &CryptoProvider) -> Result<SingleCertAndKey> {
+    let secret = PrivateKeyDer::from_pem_file(key)
+        .with_context(|| format!("cannot read a key in PEM form, without a passphrase, from {}", key.display()))?;
+    let pair = CertifiedKey::new(certificates(certificate)?, provider.key_provider.load_private_key(secret)?);
+    // Any other error means a certificate that rustls cannot read, such as X.509 v1. The server is its judge.
+    if let Err(rustls::Error::InconsistentKeys(InconsistentKeys::KeyMismatch)) = pair.keys_match() {
+        bail!("{} is not the key of {}", key.display(), certificate.display());
+    }
+    Ok(pair.into())
 }
 
 impl Tls {
@@ -60,25 +75,18 @@ impl Tls {
             Roots::System => Some(rustls_native_certs::load_native_certs().certs),
             Roots::File(path) => Some(certificates(path)?),
         };
-        let roots = trusted.map(|trusted| {
-            let mut store = RootCertStore::empty();
-            store.add_parsable_certificates(trusted);
-            store
-        });
-        let verifier =
-            Verifier { roots, check_name: policy.check_name, algorithms: provider.signature_verification_algorithms };
-        let builder = ClientConfig::builder_with_provider(provider)
+        let verifier = Verifier::new(trusted, policy.check_name, provider.signature_verification_algorithms);
+        let builder = ClientConfig::builder_with_provider(provider.clone())
             .with_safe_default_protocol_versions()?
             .dangerous()
             .with_custom_certificate_verifier(Arc::new(verifier));
         let mut config = match &policy.identity {
             Some((certificate, key)) => {
-                let key =
-                    PrivateKeyDer::from_pem_file(key).with_context(|| format!("cannot read {}", key.display()))?;
-                builder.with_client_auth_cert(certificates(certificate)?, key)?
+                builder.with_client_cert_resolver(Arc::new(identity(certificate, key, &provider)?))
             }
             None => builder.with_no_client_auth(),
         };
+        config.enable_sni = policy.send_name;
         config.alpn_protocols = vec![b"postgresql".to_vec()];
         Ok(Self { connector: MakeRustlsConnect::new(config), host: host.into(), direct: policy.direct })
     }
@@ -88,60 +96,13 @@ impl Tls {
             let mut request = BytesMut::new();
             postgres_protocol::message::frontend::ssl_request(&mut request);
             stream.write_all(&request).await?;
-            ensure!(stream.read_u8().await? == b'S', "the server does not offer TLS");
+            let answer = stream.read_u8().await.context("the server did not answer the request for TLS")?;
+            ensure!(answer == b'S', "the server does not offer TLS");
         }
         let connect = MakeTlsConnect::<TcpStream>::make_tls_connect(&mut self.connector.clone(), &self.host)?;
-        let encrypted = connect.connect(stream).await.context("the TLS handshake failed")?;
+        let encrypted =
+            connect.connect(stream).await.map_err(certificate::explain).context("the TLS handshake failed")?;
         let binding = encrypted.channel_binding();
         Ok((Box::new(encrypted), binding))
-    }
-}
-
-#[derive(Debug)]
-struct Verifier {
-    roots: Option<RootCertStore>,
-    check_name: bool,
-    algorithms: WebPkiSupportedAlgorithms,
-}
-
-impl ServerCertVerifier for Verifier {
-    fn verify_server_cert(
-        &self,
-        certificate: &CertificateDer,
-        intermediates: &[CertificateDer],
-        name: &ServerName,
-        _ocsp: &[u8],
-        now: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        if let Some(roots) = &self.roots {
-            let parsed = ParsedCertificate::try_from(certificate)?;
-            verify_server_cert_signed_by_trust_anchor(&parsed, roots, intermediates, now, self.algorithms.all)?;
-            if self.check_name {
-                verify_server_name(&parsed, name)?;
-            }
-        }
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls12_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        message: &[u8],
-        certificate: &CertificateDer,
-        signature: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        crypto::verify_tls13_signature(message, certificate, signature, &self.algorithms)
-    }
-
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        self.algorithms.supported_schemes()
     }
 }

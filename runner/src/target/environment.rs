@@ -1,6 +1,10 @@
 //! What evidence says about a target.
 
-use super::{binaries::Binaries, remote::Remote, roles::ORDINARY};
+use super::{
+    binaries::Binaries,
+    remote::{Confinement, Remote},
+    roles::ORDINARY,
+};
 use crate::session::Session;
 use anyhow::Result;
 use case_dsl::{Version, evidence::Environment};
@@ -62,7 +66,8 @@ pub async fn of_server(binaries: &Binaries, owner: &mut Session) -> Result<Envir
 
 pub fn of_url(remote: &Remote, owner: Option<&Session>) -> Environment {
     let pooling = match (remote.proxied, remote.confinement) {
-        (_, super::Confinement::Transaction) => ", through a pooler in transaction mode",
+        (true, Confinement::Transaction) => ", through a pooler in transaction mode",
+        (false, Confinement::Transaction) => ", treated as a pooler in transaction mode",
         (true, _) => ", through a proxy or a pooler in session mode",
         _ => "",
     };

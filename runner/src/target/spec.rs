@@ -1,7 +1,7 @@
 //! What `--target` and `PGCASE_TARGETS` name.
 
 use crate::session::url::Url;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use case_dsl::{
     VersionRange,
     manifest::LABEL_PATTERN,
@@ -39,18 +39,21 @@ fn split_name(text: &str) -> (Option<&str>, &str) {
     }
 }
 
-/// Splits at commas, but not at those in a URL's password.
+/// Splits at commas. One in a URL, as in a password, splits only where another target begins after it.
 fn split_list(list: &str) -> Vec<&str> {
-    let (mut items, mut rest) = (Vec::new(), list.trim_start());
+    let first = |rest: &'_ str| split_name(rest.split(',').next().unwrap_or(rest).trim()).1.to_owned();
+    let is_target =
+        |text: String| text.is_empty() || is_url(&text) || versions(&text).is_some() || Path::new(&text).is_dir();
+    let (mut items, mut rest) = (Vec::new(), list);
     while !rest.is_empty() {
-        let url = split_name(rest.split(',').next().unwrap_or(rest)).1;
-        let host = rest.find("://").filter(|_| is_url(url)).map_or(0, |at| {
-            let authority = rest[at + 3..].split("://").next().unwrap_or_default();
+        let host = rest.find("://").filter(|_| is_url(&first(rest))).map(|at| {
+            let authority = rest[at + 3..].split('/').next().unwrap_or_default();
             at + 3 + authority.find('@').unwrap_or(0)
         });
-        let end = rest[host..].find(',').map_or(rest.len(), |at| host + at);
+        let splits = |at: &usize| host.is_none_or(|host| *at >= host && is_target(first(&rest[at + 1..])));
+        let end = rest.match_indices(',').map(|(at, _)| at).find(splits).unwrap_or(rest.len());
         items.extend(Some(rest[..end].trim()).filter(|item| !item.is_empty()));
-        rest = rest.get(end + 1..).unwrap_or_default().trim_start();
+        rest = rest.get(end + 1..).unwrap_or_default();
     }
     items
 }
@@ -95,7 +98,9 @@ impl Spec {
         for text in texts.iter().map(AsRef::as_ref) {
             let items = if Path::new(split_name(text).1).is_dir() { vec![text] } else { split_list(text) };
             ensure!(!items.is_empty(), "a target is empty; name a version, a folder of binaries or a URL");
-            for spec in items.into_iter().map(Self::parse_one).collect::<Result<Vec<_>>>()?.into_iter().flatten() {
+            // Text with one of these marks may hold a password, in a URL or in libpq's other syntax.
+            let parse = |item| Self::parse_one(item, text.contains([':', '@', '=']));
+            for spec in items.into_iter().map(parse).collect::<Result<Vec<_>>>()?.into_iter().flatten() {
                 match specs.iter().find(|other| other.label == spec.label) {
                     Some(same) if *same == spec => {}
                     Some(_) => bail!("two targets have the label `{}`; put NAME= before one", spec.label),
@@ -112,21 +117,20 @@ impl Spec {
         Self::parse(list.as_slice()).context("PGCASE_TARGETS")
     }
 
-    fn parse_one(text: &str) -> Result<Vec<Self>> {
+    fn parse_one(text: &str, secret: bool) -> Result<Vec<Self>> {
         let (name, text) = split_name(text);
         let one = |label: &str, source| vec![Self { label: as_label(label), source, required: true }];
         let mut specs = if is_url(text) {
             let url = Url::parse(text)?;
             one(&format!("{}-{}", url.host(), url.port()), Source::Url(Box::new(url)))
         } else if let Some(versions) = versions(text) {
-            versions?.into_iter().map(Self::version).collect()
+            let unnamed = |error| if secret { anyhow!("a target is not a version that pgcase knows") } else { error };
+            versions.map_err(unnamed)?.into_iter().map(Self::version).collect()
         } else if let Ok(folder) = Path::new(text).canonicalize() {
             let named = if folder.ends_with("bin") { folder.parent().unwrap_or(&folder) } else { &folder };
             one(&format!("bin-{}", named.file_name().unwrap_or_default().display()), Source::Folder(folder.clone()))
         } else {
-            // Text with one of these marks may be a mistyped URL, or libpq's other syntax, with a password in it.
-            let shown =
-                if text.contains([':', '@', '=']) || name.is_some() { "a target".into() } else { format!("`{text}`") };
+            let shown = if secret { "a target".into() } else { format!("`{text}`") };
             bail!(
                 "{shown} is not a version (18, 17.4, 10-18, latest, all), a folder that exists, or a postgres:// URL"
             );
