@@ -32,6 +32,10 @@ static PASSING: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
+/// Even when it is set for one transaction, a setting with a dot in its name stays defined on the backend.
+static CUSTOM: LazyLock<Regex> =
+    LazyLock::new(|| pattern(r#"\bset\s+local\s+[a-z0-9_"${}]+\s*\.|\bset_config\s*\([^,]*\."#));
+
 /// The runner's SET LOCAL makes an implicit transaction block, in which these behave otherwise than on their own.
 static UNBLOCKED: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
@@ -45,6 +49,9 @@ pub fn obstacle(case: &Case) -> Option<String> {
         if let Some(words) = LASTING.find(&PASSING.replace_all(statement, "_")) {
             return Some(format!("`{}` depends on one backend, and other clients share them", words.as_str()));
         }
+    }
+    if sql_of(case).any(|sql| CUSTOM.is_match(sql)) {
+        return Some("a custom setting would stay defined on a backend that other clients share".into());
     }
     let mut texts: Vec<_> = case.setup.iter().map(|sql| (DEFAULT_SESSION, sql, false)).collect();
     for step in &case.steps {
@@ -169,7 +176,9 @@ mod tests {
             "DO 'BEGIN EXECUTE ''RESET '' || ''ALL''; END'",
             r"DO E'BEGIN\nSET work_mem = 64; END'",
             "SELECT \"set_config\"('work_mem', '64', false), true",
-            "SELECT set_config('a.b', 'c', true), set_config('a.b', 'c', false)",
+            "SELECT set_config('work_mem', '64', true), set_config('work_mem', '64', false)",
+            "SELECT set_config('app.tenant', '1', true)",
+            "BEGIN; SET LOCAL app.tenant = 1",
             "UPDATE pg_settings SET setting = 64 WHERE name = 'work_mem'",
             "CREATE TEMP TABLE t ()",
             "CREATE OR REPLACE TEMPORARY VIEW v AS SELECT",
@@ -205,7 +214,7 @@ mod tests {
             "BEGIN | SET LOCAL lock_timeout = 1 | LOCK t | VACUUM | ROLLBACK",
             "SET LOCAL statement_timeout = 1; SELECT pg_sleep(1)",
             "BEGIN; SAVEPOINT a; ROLLBACK TO a; SET CONSTRAINTS ALL IMMEDIATE; COMMIT;",
-            "SELECT set_config('a.b', 'c', true), pg_advisory_xact_lock(1)",
+            "SELECT set_config('work_mem', '6.4MB', true), pg_advisory_xact_lock(1)",
             "SELECT pg_terminate_backend(pg_backend_pid())",
             "CREATE PROCEDURE p() LANGUAGE sql AS 'SELECT 1' | CALL p()",
             "DO $$ BEGIN CREATE TABLE committed (); END $$",

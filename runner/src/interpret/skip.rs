@@ -99,7 +99,10 @@ fn on_url(job: &Job, remote: &Remote) -> Option<String> {
     let expected = || case.steps.iter().map(|step| step.expect_for(version));
     let only_logged =
         expected().any(|expect| expect.log_gets(job.code)) && !expected().any(|expect| expect.client_gets(job.code));
-    let denied = || "42501".parse().is_ok_and(|denial| expected().any(|expect| expect.client_gets(denial)));
+    let restricted = || {
+        "42501".parse().is_ok_and(|denial| expected().any(|expect| expect.client_gets(denial)))
+            || sql_of(case).flat_map(pooling::statements_within).any(|statement| statement.contains("level security"))
+    };
     let reasons = [
         (case.server.is_some(), "it needs a server of its own"),
         (case.needs(Need::Superuser), "it needs a superuser"),
@@ -111,7 +114,10 @@ fn on_url(job: &Job, remote: &Remote) -> Option<String> {
         ),
         (logins(case).any(|login| other(&login.database, "${database}")), "it logs in to another database"),
         (only_logged, "it checks its code only in the server's log, which pgcase cannot read"),
-        (remote.superuser && denied(), "it expects to be denied something, and the URL's user is a superuser"),
+        (
+            remote.superuser && restricted(),
+            "it relies on privileges or row security, and the URL's user is a superuser",
+        ),
     ];
     let reason = reasons.iter().find(|(applies, _)| *applies).map(|(_, reason)| (*reason).to_owned());
     match reason.or_else(|| reach(case, remote)) {
