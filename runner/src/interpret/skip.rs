@@ -72,10 +72,18 @@ fn reach(case: &Case, remote: &Remote) -> Option<String> {
     let code = Vec::from_iter(sql_of(case).flat_map(pooling::statements_within));
     let has = |regex: &Regex| code.iter().any(|statement| regex.is_match(statement));
     let options = || logins(case).filter_map(|login| login.options.as_deref());
+    let looks_up = || {
+        let captured = case.steps.iter().filter(|step| step.capture.is_some()).filter_map(|step| match &step.action {
+            Action::Sql(sql) => Some(sql.text.as_str()),
+            Action::Until(sql) => Some(sql.as_str()),
+            _ => None,
+        });
+        sql_of(case).filter(|sql| SIGNAL.is_match(sql)).chain(captured).any(|sql| OTHERS.is_match(sql))
+    };
     let mut uncontained = code.iter().filter(|statement| !CONTAINED.is_match(statement));
     Some(if let Some(words) = uncontained.find_map(|statement| SERVER_WIDE.find(statement)) {
         format!("`{}` could change what belongs to the server's owner", words.as_str())
-    } else if has(&SIGNAL) && has(&OTHERS) {
+    } else if has(&SIGNAL) && looks_up() {
         "it signals sessions that it looks up, which could be someone else's".into()
     } else if !remote.shared_database && sql_of(case).chain(options()).any(|sql| PUBLIC.is_match(sql)) {
         "it names the schema `public`, where it could leave something; --shared-database allows that".into()
