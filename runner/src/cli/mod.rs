@@ -1,12 +1,18 @@
 //! The `pgcase` command line.
 
 mod author;
+mod diff;
+mod explain;
 mod output;
 mod probe;
 mod progress;
+mod recipe;
+mod recognise;
+mod report;
 mod run;
 mod select;
 mod targets;
+mod verify;
 
 use crate::target::Spec;
 use anyhow::Result;
@@ -55,6 +61,14 @@ enum Command {
     },
     /// Run SQL on several versions and compare the answers
     Probe(probe::Probe),
+    /// Say what a code, a condition name or an error message means, and how to reproduce and repair it
+    Explain(explain::Explain),
+    /// Compare the evidence of two targets, or of two runs
+    Diff(diff::Diff),
+    /// Check that evidence is whole, unchanged and made from today's manifests
+    Verify(verify::Verify),
+    /// Build a static site from evidence
+    Report(report::Report),
     /// List, install or remove PostgreSQL versions
     Targets(targets::Targets),
     /// Print a completion script for a shell
@@ -102,6 +116,10 @@ pub fn main(catalogue: Catalogue) -> ExitCode {
         Command::New(new) => new.execute(catalogue),
         Command::Fmt(fmt) => fmt.execute(),
         Command::Probe(probe) => probe.execute(),
+        Command::Explain(explain) => explain.execute(catalogue),
+        Command::Diff(diff) => diff.execute(),
+        Command::Verify(verify) => verify.execute(catalogue),
+        Command::Report(report) => report.execute(),
         Command::Targets(targets) => targets.execute(),
         Command::Schema { evidence } => output::document(&format!(
             "{:#}",

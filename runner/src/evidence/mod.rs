@@ -1,6 +1,16 @@
 //! The evidence folder: one document per manifest, and the raw files that its records name.
 
+#[cfg(feature = "cli")]
+pub mod compare;
+#[cfg(feature = "cli")]
+pub mod diff;
+#[cfg(feature = "cli")]
+pub mod folder;
+#[cfg(feature = "cli")]
+mod noise;
 mod store;
+#[cfg(feature = "cli")]
+pub mod verify;
 
 pub use store::{Results, Store};
 

@@ -3,6 +3,8 @@
 pub mod failure;
 #[cfg(feature = "cli")]
 pub mod junit;
+#[cfg(feature = "cli")]
+pub mod site;
 
 use std::io::Write;
 
