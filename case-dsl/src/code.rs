@@ -4,7 +4,6 @@ use crate::value::word;
 use databake::{Bake, CrateEnv, TokenStream, quote};
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
-use serde_json::{Value, json};
 use std::{borrow::Cow, fmt, str::FromStr, sync::LazyLock};
 
 /// Five digits or capital letters.
@@ -128,18 +127,12 @@ impl JsonSchema for SqlState {
     }
 
     fn json_schema(_: &mut SchemaGenerator) -> Schema {
-        // Snippets offer the known codes without forbidding an application's own.
-        let known: Vec<Value> = TABLE
-            .iter()
-            .map(|row| json!({ "label": format!("{} {}", row.code, row.name), "body": row.code }))
-            .collect();
         json_schema!({
             "type": ["string", "integer"],
             "pattern": "^[0-9A-Za-z]{5}$",
             "patternErrorMessage": "a SQLSTATE is five digits or letters, such as \"23505\"",
             "minimum": 10000,
             "maximum": 99999,
-            "defaultSnippets": known,
         })
     }
 }

@@ -8,6 +8,7 @@ use databake::Bake;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
+use std::collections::HashSet;
 
 #[derive(Clone, Debug, Default, PartialEq, Bake)]
 #[databake(path = case_dsl::document)]
@@ -39,10 +40,12 @@ fn as_written(mut document: Value) -> Value {
     };
     let mut original = document.clone();
     for pointer in Vec::<&str>::deserialize(&origin["derived"]).unwrap_or_default().into_iter().rev() {
-        let Some((parent, key)) = pointer.rsplit_once('/') else { continue };
+        let derivable =
+            |(parent, key): &(&str, &str)| matches!(*key, "snippets" | "assertions") || *parent == "/snippets";
+        let Some((parent, key)) = pointer.rsplit_once('/').filter(derivable) else { continue };
         match original.pointer_mut(parent) {
             Some(Value::Object(keys)) => drop(keys.shift_remove(key)),
-            Some(Value::Array(items)) => drop(items.pop()),
+            Some(Value::Array(items)) if parent == "/snippets" => drop(items.pop()),
             _ => {}
         }
     }
@@ -50,7 +53,7 @@ fn as_written(mut document: Value) -> Value {
 }
 
 impl Document {
-    pub(crate) fn new(value: Value, cases: &[Case], has_snippets: impl Fn(&str) -> bool) -> Self {
+    pub(crate) fn new(value: Value, cases: &[Case]) -> Self {
         let mut value = as_written(value);
         let sha256 = canonical_sha256(&value);
         let mut derived = Vec::new();
@@ -58,7 +61,8 @@ impl Document {
             value["snippets"] = json!([]);
             derived.push("/snippets".to_owned());
         }
-        let written = value["snippets"].as_array().map_or(0, Vec::len);
+        let owner = |entry: &Value| entry.get("case_id").unwrap_or(&entry["id"]).as_str().map(str::to_owned);
+        let written: HashSet<String> = value["snippets"].as_array().into_iter().flatten().filter_map(owner).collect();
         let whole = !derived.is_empty();
         for (index, case) in cases.iter().enumerate() {
             if value["cases"][index].get("assertions").is_none() {
@@ -66,9 +70,7 @@ impl Document {
                 derived.push(format!("/cases/{index}/assertions"));
             }
             let Value::Array(snippets) = &mut value["snippets"] else { continue };
-            // `has_snippets` also knows the entries that `as_written` has just taken out.
-            let owner = |entry: &Value| entry.get("case_id").unwrap_or(&entry["id"]) == case.id.as_str();
-            if !(has_snippets(&case.id) && snippets[..written].iter().any(owner)) {
+            if !written.contains(&case.id) {
                 derived.extend((!whole).then(|| format!("/snippets/{}", snippets.len())));
                 snippets.push(json!(snippet(case)));
             }
@@ -78,18 +80,19 @@ impl Document {
 }
 
 fn claims(case: &Case) -> Vec<&str> {
-    let mut claims = Vec::new();
-    for claim in case.steps.iter().flat_map(|step| &step.proves) {
-        if !claims.contains(&claim.as_str()) {
-            claims.push(claim);
-        }
-    }
-    claims
+    let mut seen = HashSet::new();
+    case.steps.iter().flat_map(|step| &step.proves).map(String::as_str).filter(|claim| seen.insert(*claim)).collect()
 }
 
 fn snippet(case: &Case) -> Snippet {
     let mut statements = Map::new();
-    let mut add = |name: String, sql: &str| drop(statements.insert(name, sql.into()));
+    // A step may be named `setup_1` or `step_2` by its author.
+    let mut add = |mut name: String, sql: &str| {
+        while statements.contains_key(&name) {
+            name.push('_');
+        }
+        statements.insert(name, sql.into());
+    };
     for (index, sql) in case.setup.iter().enumerate() {
         add(format!("setup_{}", index + 1), sql);
     }

@@ -1,11 +1,14 @@
 //! The fields of an error, a notice or a log record.
 
-use crate::{SqlState, value::Matcher};
+use crate::{
+    SqlState,
+    value::{Matcher, matcher_schema},
+};
 use databake::Bake;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, json};
-use std::collections::BTreeMap;
+use std::{borrow::Cow, collections::BTreeMap};
 
 macro_rules! fields {
     ($($variant:ident $name:literal $tag:literal $logged:literal $about:literal,)*) => {
@@ -63,14 +66,30 @@ fields! {
 /// What the named fields must be. Other fields may be anything.
 pub type Fields = BTreeMap<Field, Matcher>;
 
+/// A matcher whose literals are codes.
+struct CodeMatcher;
+
+impl JsonSchema for CodeMatcher {
+    fn schema_name() -> Cow<'static, str> {
+        "CodeMatcher".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        let mut schema = matcher_schema(generator.subschema_for::<Self>());
+        schema.ensure_object().append(SqlState::json_schema(generator).ensure_object());
+        schema.insert("type".into(), json!(["string", "integer", "null", "object"]));
+        schema
+    }
+}
+
 /// The schema of [`Fields`], with every field or only those of a log record.
 pub(crate) fn schema(generator: &mut SchemaGenerator, logged_only: bool) -> Schema {
     let property = |field: &Field| {
-        let mut all = vec![generator.subschema_for::<Matcher>()];
-        if *field == Field::Sqlstate {
-            all.push(json_schema!({ "if": { "type": "string" }, "then": generator.subschema_for::<SqlState>() }));
-        }
-        (field.name().to_owned(), json!({ "description": field.about(), "allOf": all }))
+        let matcher = match field {
+            Field::Sqlstate => generator.subschema_for::<CodeMatcher>(),
+            _ => generator.subschema_for::<Matcher>(),
+        };
+        (field.name().to_owned(), json!({ "description": field.about(), "allOf": [matcher] }))
     };
     let properties: Map<_, _> = Field::ALL.iter().filter(|f| f.is_logged() || !logged_only).map(property).collect();
     json_schema!({ "type": ["object", "null"], "properties": properties, "additionalProperties": false })

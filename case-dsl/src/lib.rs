@@ -2,6 +2,7 @@
 
 pub mod code;
 pub mod document;
+mod editor;
 pub mod evidence;
 pub mod expect;
 pub mod field;

@@ -21,6 +21,10 @@ const MAX_MS: u64 = 3_600_000;
 /// What a target's label may be. It becomes part of file names.
 pub const LABEL_PATTERN: &str = "^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$";
 
+/// The keys of which a step has exactly one.
+pub(crate) const ACTIONS: [&str; 10] =
+    ["sql", "statement", "wait", "connect", "cancel", "disconnect", "until", "idle_ms", "wire", "server"];
+
 /// Cases that show when PostgreSQL raises one SQLSTATE.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]

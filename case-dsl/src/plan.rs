@@ -12,7 +12,7 @@ use crate::{
 use databake::Bake;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 pub const DEFAULT_SESSION: &str = "main";
 pub const DEFAULT_TIMEOUT_MS: u64 = 10_000;
@@ -156,13 +156,15 @@ impl Case {
 
     /// The names of its sessions, in order of first use.
     pub fn sessions(&self) -> Vec<&str> {
-        let mut names = if self.setup.is_empty() { vec![] } else { vec![DEFAULT_SESSION] };
-        for step in self.steps.iter().filter(|step| step.action.has_session()) {
-            if !names.contains(&step.session.as_str()) {
-                names.push(&step.session);
-            }
-        }
-        names
+        let of_steps = self.steps.iter().filter(|step| step.action.has_session()).map(|step| step.session.as_str());
+        let mut seen = HashSet::new();
+        self.setup
+            .first()
+            .map(|_| DEFAULT_SESSION)
+            .into_iter()
+            .chain(of_steps)
+            .filter(|name| seen.insert(*name))
+            .collect()
     }
 }
 

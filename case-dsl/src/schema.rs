@@ -1,6 +1,6 @@
 //! The JSON Schemas of manifests and evidence, generated from the types.
 
-use crate::{evidence::Record, manifest::Manifest};
+use crate::{editor, evidence::Record, manifest::Manifest};
 use schemars::{
     Schema, SchemaGenerator,
     generate::SchemaSettings,
@@ -9,7 +9,8 @@ use schemars::{
 use serde_json::{Value, json};
 use std::sync::LazyLock;
 
-pub(crate) static MANIFEST: LazyLock<Value> = LazyLock::new(manifest);
+/// The rules alone. The loader compiles these at each start, and has no use for what only helps an editor.
+pub(crate) static MANIFEST: LazyLock<Value> = LazyLock::new(|| rules().to_value());
 
 /// Draft-07, which is what VS Code implements in full.
 fn generator() -> SchemaGenerator {
@@ -17,17 +18,21 @@ fn generator() -> SchemaGenerator {
 }
 
 pub fn manifest() -> Value {
+    editor::equip(rules())
+}
+
+fn rules() -> Schema {
     let mut schema = generator().into_root_schema_for::<Manifest>();
     // `null` means something under `expect`, and nowhere else.
     let expect = schema.pointer_mut("/definitions/Expect").map(Value::take).expect("Expect is defined");
     RecursiveTransform(refuse_nulls).transform(&mut schema);
     *schema.pointer_mut("/definitions/Expect").expect("Expect is defined") = expect;
     RecursiveTransform(sharpen).transform(&mut schema);
-    schema.to_value()
+    schema
 }
 
 pub fn evidence() -> Value {
-    let mut schema = manifest();
+    let mut schema = rules().to_value();
     let mut generator = generator();
     schema["title"] = "pgcase evidence".into();
     schema["description"] = "A manifest, with a record of what its cases did on each target.".into();

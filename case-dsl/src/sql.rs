@@ -29,7 +29,9 @@ pub fn tokens(sql: &str) -> Vec<(Kind, Range<usize>)> {
             [b'e' | b'E', b'\'', ..] => (Some(Kind::Quoted), escaped_end(bytes, at + 2)),
             [b'\'', ..] => (Some(Kind::Quoted), past(at + 1, "'")),
             [b'"', ..] => (Some(Kind::Quoted), past(at + 1, "\"")),
-            [b'-', b'-', ..] => (Some(Kind::Quoted), past(at, "\n")),
+            [b'-', b'-', ..] => {
+                (Some(Kind::Quoted), sql[at..].find(['\n', '\r']).map_or(sql.len(), |end| at + end + 1))
+            }
             [b'/', b'*', ..] => (Some(Kind::Quoted), comment_end(bytes, at)),
             [b';', ..] => (Some(Kind::Semicolon), at + 1),
             [b'$', next, ..] if !next.is_ascii_digit() => match (template::name_at(&sql[at..]), word_end(at + 1)) {
@@ -37,7 +39,15 @@ pub fn tokens(sql: &str) -> Vec<(Kind, Range<usize>)> {
                 (None, end) if bytes.get(end) == Some(&b'$') => (Some(Kind::Body), past(end + 1, &sql[at..=end])),
                 _ => (None, at + 1),
             },
-            [first, ..] if in_word(*first) => (Some(Kind::Word), word_end(at)),
+            [b'0'..=b'9', ..] => (Some(Kind::Word), word_end(at)),
+            [first, ..] if in_word(*first) => {
+                // Inside an identifier, `$` is one more letter and starts no string.
+                let mut end = word_end(at);
+                while bytes.get(end) == Some(&b'$') && template::name_at(&sql[end..]).is_none() {
+                    end = word_end(end + 1);
+                }
+                (Some(Kind::Word), end)
+            }
             _ => (None, at + 1),
         };
         tokens.extend(kind.map(|kind| (kind, at..end)));
@@ -70,20 +80,29 @@ fn comment_end(bytes: &[u8], mut at: usize) -> usize {
     }
 }
 
+/// How many dollar-quoted strings, one inside another, are read as code. Any deeper one counts as quoted text.
+const BODY_DEPTH: usize = 8;
+
 /// As [`tokens`], but looking inside each dollar-quoted string as though it were code.
 pub fn tokens_with_bodies(sql: &str) -> Vec<(Kind, Range<usize>)> {
-    let open = |(kind, range): (Kind, Range<usize>)| {
-        if kind != Kind::Body {
-            return vec![(kind, range)];
+    let mut all = Vec::new();
+    open_bodies(sql, 0, BODY_DEPTH, &mut all);
+    all
+}
+
+fn open_bodies(sql: &str, offset: usize, depth: usize, all: &mut Vec<(Kind, Range<usize>)>) {
+    for (kind, range) in tokens(sql) {
+        let (start, end) = (offset + range.start, offset + range.end);
+        match kind {
+            Kind::Body if depth > 0 => {
+                let body = &sql[range];
+                let (tag, inside) = body.split_at(body[1..].find('$').map_or(body.len(), |at| at + 2));
+                open_bodies(inside.strip_suffix(tag).unwrap_or(inside), start + tag.len(), depth - 1, all);
+            }
+            Kind::Body => all.push((Kind::Quoted, start..end)),
+            _ => all.push((kind, start..end)),
         }
-        let body = &sql[range.clone()];
-        let tag = &body[..body[1..].find('$').map_or(body.len(), |at| at + 2)];
-        let inside = &body[tag.len()..];
-        let start = range.start + tag.len();
-        let inner = tokens(inside.strip_suffix(tag).unwrap_or(inside));
-        inner.into_iter().map(|(kind, range)| (kind, start + range.start..start + range.end)).collect()
-    };
-    tokens(sql).into_iter().flat_map(open).collect()
+    }
 }
 
 /// A literal that reads back as `value` under any `standard_conforming_strings`, and inside a dollar-quoted body.

@@ -1,6 +1,6 @@
 //! The values that a manifest writes: scalars, matchers and bytes.
 
-use crate::version::{RANGE_FORMS, RANGE_PATTERN};
+use crate::version::{OLDEST_MAJOR, RANGE_FORMS, RANGE_PATTERN};
 use databake::Bake;
 use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, de};
@@ -71,7 +71,13 @@ shapes!(Setting, |_| { "type": ["string", "number", "boolean"] });
 #[derive(Clone, Debug, Deserialize)]
 pub struct Versions(#[serde(deserialize_with = "word")] pub String);
 
-shapes!(Versions, |_| { "type": ["string", "number"], "pattern": RANGE_PATTERN, "patternErrorMessage": RANGE_FORMS });
+shapes!(Versions, |_| {
+    "type": ["string", "number"],
+    "pattern": RANGE_PATTERN,
+    "patternErrorMessage": RANGE_FORMS,
+    "minimum": OLDEST_MAJOR,
+    "exclusiveMaximum": 1000,
+});
 
 /// What a value must be.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Bake)]
@@ -86,30 +92,38 @@ pub enum Matcher {
     Is(Scalar),
 }
 
-shapes!(Matcher, |generator| {
-    "type": ["string", "number", "boolean", "null", "object"],
-    "properties": {
-        "contains": { "description": "The value holds this text.", "type": "string", "minLength": 1 },
-        "matches": {
-            "description": "This regular expression (Rust syntax) finds a match in the value. Anchor it with ^ and $.",
-            "type": "string",
-            "minLength": 1,
+impl JsonSchema for Matcher {
+    fn schema_name() -> Cow<'static, str> {
+        "Matcher".into()
+    }
+
+    fn json_schema(generator: &mut SchemaGenerator) -> Schema {
+        matcher_schema(generator.subschema_for::<Self>())
+    }
+}
+
+/// The schema of a matcher whose `not` and `one_of` hold `inner`.
+pub(crate) fn matcher_schema(inner: Schema) -> Schema {
+    json_schema!({
+        "type": ["string", "number", "boolean", "null", "object"],
+        "properties": {
+            "contains": { "description": "The value holds this text.", "type": "string", "minLength": 1 },
+            "matches": {
+                "description": "This regular expression (Rust syntax) finds a match in the value. Anchor it with ^ and $.",
+                "type": "string",
+                "minLength": 1,
+            },
+            "not": {
+                "description": "The value is anything else. {\"not\": null} means that it is present.",
+                "allOf": [inner],
+            },
+            "one_of": { "description": "The value is one of these.", "type": "array", "minItems": 1, "items": inner },
         },
-        "not": {
-            "description": "The value is anything else. {\"not\": null} means that it is present.",
-            "allOf": [generator.subschema_for::<Matcher>()],
-        },
-        "one_of": {
-            "description": "The value is one of these.",
-            "type": "array",
-            "minItems": 1,
-            "items": generator.subschema_for::<Matcher>(),
-        },
-    },
-    "additionalProperties": false,
-    "minProperties": 1,
-    "maxProperties": 1,
-});
+        "additionalProperties": false,
+        "minProperties": 1,
+        "maxProperties": 1,
+    })
+}
 
 impl Matcher {
     /// Calls `visit` on each literal, `contains` and `matches` inside.
@@ -166,9 +180,7 @@ shapes!(Data, |generator| {
     },
     "additionalProperties": false,
     "minProperties": 1,
-    "if": { "required": ["hex"] },
-    "then": { "maxProperties": 1 },
-    "else": { "dependencies": { "text": ["repeat"], "repeat": ["text"] } },
+    "dependencies": { "hex": { "maxProperties": 1 }, "text": ["repeat"], "repeat": ["text"] },
 });
 
 impl Data {

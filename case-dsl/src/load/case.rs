@@ -14,6 +14,7 @@ use crate::{
     plan::Case,
     version::{OLDEST_MAJOR, RANGE_FORMS},
 };
+use std::collections::BTreeSet;
 
 /// Settings that keep a server private and its logs readable.
 const RESERVED_SETTINGS: [&str; 19] = [
@@ -68,7 +69,10 @@ pub fn plan(
     for (index, range) in written.versions.iter().enumerate() {
         match range.0.parse() {
             Ok(range) => versions.push(range),
-            Err(message) => problems.at(&format!("{at}/versions/{index}"), message, RANGE_FORMS),
+            Err(message) => {
+                problems.at(&format!("{at}/versions/{index}"), message, RANGE_FORMS);
+                problems.damage(format!("{at}/versions"));
+            }
         }
     }
     let mut names = Names::new(at);
@@ -89,7 +93,7 @@ pub fn plan(
         names.sql(sql, &format!("{at}/setup/{index}"), problems);
     }
     let (count, mut steps, mut pointers) = (written.steps.len(), Vec::new(), Vec::new());
-    let proved: Vec<String> = written.steps.iter().flat_map(|step| step.proves.clone()).collect();
+    let proved: BTreeSet<String> = written.steps.iter().flat_map(|step| step.proves.clone()).collect();
     let mut scope =
         Scope { case: at, snippet, server: written.server.as_ref(), versions: &versions, names: &mut names };
     for (index, step) in written.steps.into_iter().enumerate() {
@@ -103,7 +107,10 @@ pub fn plan(
         names.sql(sql, &format!("{at}/teardown/{index}"), problems);
     }
     if count > 0 && !problems.lost(at, &["proves"]) {
-        for (index, claim) in written.assertions.iter().enumerate().filter(|(_, claim)| !proved.contains(claim)) {
+        for (index, claim) in written.assertions.iter().enumerate().filter(|(_, claim)| !proved.contains(*claim)) {
+            if problems.is_full() {
+                break;
+            }
             let help = match closest(claim, proved.iter().map(String::as_str)) {
                 Some(near) => format!("a step proves \"{near}\"; the two must match word for word"),
                 None => "add it to `proves` of the step that checks it".into(),
@@ -128,7 +135,7 @@ pub fn plan(
     if count > 0 && count == case.steps.len() {
         flow::check(&case, at, &pointers, problems);
         if let Some(code) =
-            code.filter(|code| !checks_code(&case, *code) && !problems.lost(at, &["expect", "expect_on"]))
+            code.filter(|code| !checks_code(&case, *code) && !problems.lost(at, &["expect", "expect_on", "versions"]))
         {
             let help = format!("expect {{\"sqlstate\": \"{code}\"}} under `error`, `notices` or `log`");
             problems.at(

@@ -6,7 +6,7 @@ use super::{
     step::Scope,
 };
 use crate::{
-    SqlState, VersionRange,
+    VersionRange,
     expect::Expect,
     field::Field,
     manifest,
@@ -51,13 +51,20 @@ pub fn plan(
             Ok(range) => range,
             Err(message) => {
                 problems.at_key(&at, message, RANGE_FORMS);
+                problems.damage(at);
                 continue;
             }
         };
         if let Some((other, _)) = expect_on.iter().find(|(other, _)| other.overlaps(range)) {
             problems.at_key(&at, format!("the ranges `{other}` and `{range}` overlap"), "give each version one range");
-        } else if !scope.versions.is_empty() && !scope.versions.iter().any(|runs| runs.overlaps(range)) {
+            problems.damage(at);
+            continue;
+        } else if !scope.versions.is_empty()
+            && !scope.versions.iter().any(|runs| runs.overlaps(range))
+            && !problems.lost(scope.case, &["versions"])
+        {
             problems.at_key(&at, format!("the case never runs on `{range}`"), "remove this, or widen `versions`");
+            problems.damage(at);
         }
         expect_on.push((range, merged));
     }
@@ -113,40 +120,42 @@ fn merge(
             problems.at_key(&join(at, key), format!("this step cannot observe `{key}`"), help);
         }
     }
-    for (key, fields) in expect.field_sets() {
-        let Some(matcher) = fields.get_mut(&Field::Sqlstate) else { continue };
+    for matcher in expect.field_sets().filter_map(|(_, fields)| fields.get_mut(&Field::Sqlstate)) {
         matcher.each_leaf(&mut |leaf| {
-            let Matcher::Is(Scalar(Some(code))) = leaf else { return };
-            match code.parse::<SqlState>() {
-                Ok(parsed) => *code = parsed.to_string(),
-                Err(message) if keys.contains_key(key) => {
-                    problems.at(&format!("{at}/{key}/sqlstate"), message, "write it in quotes, such as \"01000\"");
-                }
-                Err(_) => {}
+            if let Matcher::Is(Scalar(Some(code))) = leaf {
+                code.make_ascii_uppercase();
             }
         });
     }
-    expect.each_leaf(|key, leaf| {
-        let (Matcher::Is(Scalar(Some(text))) | Matcher::Contains(text) | Matcher::Matches(text)) = &*leaf else {
-            return;
-        };
-        if !keys.contains_key(key) {
-            return;
+    keys.iter().for_each(|(key, value)| check_texts(value, &join(at, key), scope, problems));
+    expect
+}
+
+/// Checks the names in each text, and that each regular expression compiles. It follows the JSON, to point at the text.
+fn check_texts(value: &Value, at: &str, scope: &mut Scope, problems: &mut Problems) {
+    match value {
+        Value::Array(items) => {
+            items
+                .iter()
+                .enumerate()
+                .for_each(|(index, item)| check_texts(item, &format!("{at}/{index}"), scope, problems));
         }
-        if text.contains("${") {
-            scope.names.text(text, &join(at, key), problems);
-        }
-        if let Matcher::Matches(_) = leaf {
+        Value::Object(keys) => keys.iter().for_each(|(key, value)| check_texts(value, &join(at, key), scope, problems)),
+        Value::String(text) => {
+            scope.names.text(text, at, problems);
             let sample = |(_, part)| if let Part::Text(text) = part { text } else { "x" };
-            if let Err(error) = regex::Regex::new(&template::parts(text).into_iter().map(sample).collect::<String>()) {
+            if at.ends_with("/matches")
+                && let Err(error) =
+                    regex::Regex::new(&template::parts(text).into_iter().map(sample).collect::<String>())
+            {
                 let cause = error.to_string().lines().last().unwrap_or_default().replace("error: ", "");
                 problems.at(
-                    &join(at, key),
+                    at,
                     format!("bad regular expression: {cause}"),
                     "escape ( [ . * + ? with \\\\, or use `contains`",
                 );
             }
         }
-    });
-    expect
+        _ => {}
+    }
 }

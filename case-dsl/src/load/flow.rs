@@ -1,10 +1,10 @@
 //! Follows each session through a case's steps, to refuse the steps that cannot work.
 
-use super::{
-    problem::{Problems, closest},
-    step::ACTIONS,
+use super::problem::{Problems, closest};
+use crate::{
+    manifest::ACTIONS,
+    plan::{Action, Case, DEFAULT_SESSION},
 };
-use crate::plan::{Action, Case, DEFAULT_SESSION};
 use std::collections::{BTreeMap, HashSet};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -13,6 +13,8 @@ enum State {
     /// The statement of the step with this index has not been waited for.
     Pending(usize),
     Closed,
+    /// A step of this session was refused, so what state its author meant it to be in is anyone's guess.
+    Unknown,
 }
 
 pub fn check(case: &Case, at: &str, pointers: &[String], problems: &mut Problems) {
@@ -22,7 +24,7 @@ pub fn check(case: &Case, at: &str, pointers: &[String], problems: &mut Problems
             problems.at(&format!("{at}/name"), format!("two steps have the name `{name}`"), "rename one");
         }
     }
-    if problems.lost(at, &["session", "blocks", "background", "setup"]) || problems.lost(at, &ACTIONS) {
+    if problems.lost(at, &["session", "blocks", "background", "process", "setup"]) || problems.lost(at, &ACTIONS) {
         return;
     }
     let mut sessions = BTreeMap::new();
@@ -35,6 +37,8 @@ pub fn check(case: &Case, at: &str, pointers: &[String], problems: &mut Problems
         let sends = matches!(step.action, Action::Sql(_) | Action::Until(_) | Action::Wire(_));
         let connects = matches!(step.action, Action::Connect(_));
         let fault = match state {
+            _ if problems.is_full() => return,
+            Some(State::Unknown) => continue,
             None if !sends && !connects => Some((
                 "has not been opened",
                 match closest(name, sessions.keys().copied()) {
@@ -55,6 +59,9 @@ pub fn check(case: &Case, at: &str, pointers: &[String], problems: &mut Problems
         };
         if let Some((fault, help)) = fault {
             problems.at(&pointers[index], format!("session `{name}` {fault}"), help);
+            // A session that was never opened may be another one, misspelt.
+            let meant = closest(name, sessions.keys().copied()).filter(|_| state.is_none());
+            sessions.extend([Some(name), meant].into_iter().flatten().map(|name| (name, State::Unknown)));
             continue;
         }
         let next = match &step.action {
@@ -64,6 +71,10 @@ pub fn check(case: &Case, at: &str, pointers: &[String], problems: &mut Problems
             _ => State::Open,
         };
         sessions.insert(name, next);
+    }
+    // The step that was refused may be the one that was to wait.
+    if sessions.values().any(|state| *state == State::Unknown) {
+        return;
     }
     for (name, state) in sessions {
         if let State::Pending(index) = state {

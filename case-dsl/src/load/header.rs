@@ -17,11 +17,13 @@ use std::collections::{HashMap, HashSet};
 
 pub fn plan(manifest: Manifest, value: Value, problems: &mut Problems) -> Option<Plan> {
     let sqlstate = manifest.sqlstate;
-    let code = value.get("sqlstate").map(|_| sqlstate);
+    let mut code = value.get("sqlstate").map(|_| sqlstate);
     let known = sqlstate.condition().map(|condition| condition.name);
     if let (Some(name), Some(_)) = (&manifest.condition_name, code) {
         let other = code::named(name).next();
         let owner = other.map(|other| format!("`{name}` is {}", other.code));
+        // The name may be right and the code wrong, and then no case is at fault for not checking the code.
+        code = code.filter(|_| other.is_none() || known.is_some_and(|known| known.eq_ignore_ascii_case(name)));
         match (known, owner) {
             (Some(known), owner) if !known.eq_ignore_ascii_case(name) => {
                 let help = format!("write `{known}`{}", owner.map(|owner| format!("; {owner}")).unwrap_or_default());
@@ -37,15 +39,18 @@ pub fn plan(manifest: Manifest, value: Value, problems: &mut Problems) -> Option
     for (index, case) in manifest.cases.iter().enumerate().filter(|(_, case)| !case.id.is_empty()) {
         if !ids.insert(case.id.clone()) {
             problems.at(&format!("/cases/{index}/id"), format!("two cases have the id `{}`", case.id), "rename one");
+            problems.damage(format!("/cases/{index}/id"));
         }
     }
     let mut snippets = HashMap::new();
     for (index, snippet) in manifest.snippets.iter().enumerate() {
         let (owner, at) = (snippet.case_id.as_ref().unwrap_or(&snippet.id), format!("/snippets/{index}/case_id"));
-        if !ids.contains(owner) && !problems.lost("/cases", &["id"]) {
+        if !ids.contains(owner) && !problems.is_full() && !problems.lost("/cases", &["id"]) {
             let known = manifest.cases.iter().map(|case| case.id.as_str());
             problems.at(&at, format!("no case has the id `{owner}`"), suggest(owner, known));
+            problems.damage("/snippets".into());
         } else if snippets.insert(owner.as_str(), (index, snippet)).is_some() {
+            problems.damage("/snippets".into());
             problems.at(&at, format!("case `{owner}` already has an entry in `snippets`"), "merge the two entries");
         }
     }
@@ -56,7 +61,7 @@ pub fn plan(manifest: Manifest, value: Value, problems: &mut Problems) -> Option
     };
     let cases: Vec<_> = manifest.cases.into_iter().enumerate().map(check).collect();
     problems.is_empty().then(|| {
-        let document = Document::new(value, &cases, |id| snippets.contains_key(id));
+        let document = Document::new(value, &cases);
         let condition_name = known.map(str::to_owned).or(manifest.condition_name);
         let case_ids = cases.iter().map(|case| case.id.clone()).collect();
         Plan { header: Header { sqlstate, condition_name, targets, case_ids, document }, cases }

@@ -65,6 +65,9 @@ pub fn load_file(path: &Path) -> Result<Plan, LoadError> {
 pub fn load_bytes(name: &str, bytes: &[u8]) -> Result<Plan, LoadError> {
     parse_then(name, bytes, |mut value, problems| {
         shape::check(&mut value, problems);
+        if problems.is_full() {
+            return None;
+        }
         match Manifest::deserialize(&value) {
             Ok(manifest) => header::plan(manifest, value, problems),
             Err(error) => {

@@ -3,10 +3,16 @@
 use super::source::Source;
 use crate::plan::Place;
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
-use std::{fmt, ops::Range};
+use std::{
+    collections::{BTreeSet, HashSet},
+    fmt,
+    ops::Range,
+};
 
 /// A file with more faults than this is not a manifest at all.
 const MOST_PROBLEMS: usize = 1000;
+/// How many words a misspelt one is compared with, which keeps a huge manifest's errors quick to find.
+const MOST_CANDIDATES: usize = 300;
 /// How much of a long line is shown on each side of the fault, in bytes.
 const CONTEXT: usize = 400;
 
@@ -59,12 +65,13 @@ pub struct Problems<'a> {
     pub source: Source<'a>,
     found: Vec<(Range<usize>, String, String)>,
     /// Pointers to the keys that were meant but could not be read.
-    damaged: Vec<String>,
+    damaged: BTreeSet<String>,
+    causes: HashSet<String>,
 }
 
 impl<'a> Problems<'a> {
     pub fn new(source: Source<'a>) -> Self {
-        Self { source, found: Vec::new(), damaged: Vec::new() }
+        Self { source, found: Vec::new(), damaged: BTreeSet::new(), causes: HashSet::new() }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -83,12 +90,22 @@ impl<'a> Problems<'a> {
 
     /// Points at the value that `pointer` names.
     pub fn at(&mut self, pointer: &str, message: impl Into<String>, help: impl Into<String>) {
-        self.add(self.source.spans(pointer).1, message, help);
+        if !self.is_full() {
+            self.add(self.source.spans(pointer).1, message, help);
+        }
     }
 
     /// Points at the key that `pointer` ends with.
     pub fn at_key(&mut self, pointer: &str, message: impl Into<String>, help: impl Into<String>) {
-        self.add(self.source.spans(pointer).0, message, help);
+        if !self.is_full() {
+            self.add(self.source.spans(pointer).0, message, help);
+        }
+    }
+
+    /// Whether `cause` is met for the first time in `scope`. One thing that is missing gets one message, however
+    /// many steps miss it.
+    pub fn is_new(&mut self, scope: &str, cause: &str) -> bool {
+        !self.is_full() && self.causes.insert(format!("{scope} {cause}"))
     }
 
     pub fn place(&mut self, pointer: &str) -> Place {
@@ -96,14 +113,23 @@ impl<'a> Problems<'a> {
     }
 
     pub fn damage(&mut self, pointer: String) {
-        self.damaged.push(pointer);
+        self.damaged.insert(pointer);
     }
 
     /// Whether one of `keys` could not be read at or under `scope`. Something that seems missing there may not be.
     pub fn lost(&self, scope: &str, keys: &[&str]) -> bool {
-        self.damaged.iter().filter_map(|pointer| pointer.strip_prefix(scope)).any(|rest| {
-            rest.is_empty() || (rest.starts_with('/') && rest.split('/').any(|segment| keys.contains(&segment)))
-        })
+        // A whole case or step that is lost may have held any key.
+        let is_whole = |pointer: &str| {
+            matches!(
+                Vec::from_iter(pointer.split('/'))[1..],
+                ["cases", _] | ["cases", _, "steps"] | ["cases", _, "steps", _]
+            )
+        };
+        let holds =
+            |pointer: &String| is_whole(pointer) || pointer[scope.len()..].split('/').any(|key| keys.contains(&key));
+        // `0` is the character after `/`.
+        !self.damaged.is_empty()
+            && (self.damaged.contains(scope) || self.damaged.range(format!("{scope}/")..format!("{scope}0")).any(holds))
     }
 
     /// Reports what typed reading refused, unless the schema has already said it better.
@@ -117,13 +143,18 @@ impl<'a> Problems<'a> {
         if let Some(checked) = checked.filter(|_| self.found.is_empty()) {
             return Ok(checked);
         }
+        let is_full = self.is_full();
         self.found.sort_by_key(|(span, ..)| span.start);
         self.found.dedup();
+        if let Some((span, ..)) = self.found.last().filter(|_| is_full) {
+            let message = format!("checking stopped after {MOST_PROBLEMS} problems");
+            self.found.push((span.clone(), message, "mend these, then check the file again".into()));
+        }
         let text = self.source.text;
         let problem = |(span, message, help): (Range<usize>, String, String)| {
             let start = text.floor_char_boundary(span.start);
             let from = text.floor_char_boundary(start.saturating_sub(CONTEXT));
-            let from = text[from..start].rfind('\n').map_or(from, |at| from + at + 1);
+            let from = text[from..start].rfind(['\r', '\n']).map_or(from, |at| from + at + 1);
             let to = text.floor_char_boundary(start + CONTEXT);
             let to = text[start..to].find(['\r', '\n']).map_or(to, |at| start + at);
             let marked = start - from..text.floor_char_boundary(span.end.clamp(start, to)) - from;
@@ -135,13 +166,24 @@ impl<'a> Problems<'a> {
 
 /// The known word that `typed` was most likely meant to be.
 pub fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let typed = typed.chars().take(80).collect::<String>().to_lowercase();
+    let start = |text: &str| text.chars().take(80).collect::<String>().to_lowercase();
+    let typed = start(typed);
     let score = |word: &str| {
-        let word = word.to_lowercase();
+        let word = start(word);
         let part = word.split('_').any(|part| part == typed) || (typed.len() > 3 && word.starts_with(&typed));
-        strsim::normalized_damerau_levenshtein(&typed, &word).max(if part { 0.7 } else { 0.0 })
+        let (edits, length) = (strsim::osa_distance(&typed, &word), typed.len().max(word.len()));
+        // One slip in a word as short as `id` changes half of it.
+        let floor = if part {
+            0.7
+        } else if edits == 1 && length > 1 {
+            0.6
+        } else {
+            0.0
+        };
+        (1.0 - edits as f64 / length.max(1) as f64).max(floor)
     };
-    let scored = known.into_iter().map(|word| (score(word), word)).filter(|(score, _)| *score >= 0.6);
+    let scored =
+        known.into_iter().take(MOST_CANDIDATES).map(|word| (score(word), word)).filter(|(score, _)| *score >= 0.6);
     scored.min_by(|a, b| b.0.total_cmp(&a.0)).map(|(_, word)| word)
 }
 
@@ -149,6 +191,7 @@ pub fn closest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Opt
 pub fn suggest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str> + Clone) -> String {
     match closest(typed, known.clone()) {
         Some(word) => format!("did you mean `{word}`?"),
+        None if known.clone().into_iter().next().is_none() => "there is none to choose from; add it first".into(),
         None => format!("use one of {}", listed(known)),
     }
 }

@@ -4,7 +4,7 @@ use super::{
     problem::{Problems, closest, listed, suggest},
     source::{join, unescape},
 };
-use crate::{code, schema::MANIFEST as SCHEMA};
+use crate::{code, field::Field, manifest::ACTIONS, schema::MANIFEST as SCHEMA};
 use jsonschema::{ValidationError, Validator, error::ValidationErrorKind as Kind};
 use serde_json::{Value, json};
 use std::sync::LazyLock;
@@ -39,44 +39,62 @@ fn keys(schema: &Value) -> Vec<&str> {
 
 /// The schema object whose keyword refused.
 fn rule(error: &ValidationError) -> &'static Value {
-    let parent = error.schema_path().as_str().rsplit_once('/').map_or("", |(parent, _)| parent);
+    let path = error.schema_path().as_str();
+    let parent = path.split_once("/dependencies").or(path.rsplit_once('/')).map_or("", |(parent, _)| parent);
     SCHEMA.pointer(parent).unwrap_or(&Value::Null)
+}
+
+/// The known key that an unknown one of `object` stands for, if any, and the mend.
+fn meant<'a>(key: &str, object: &Value, known: &[&'a str]) -> (Option<&'a str>, String) {
+    let (in_step, in_expect) = (known.contains(&"expect"), known.contains(&"notices"));
+    let is_field = Field::ALL.iter().any(|field| field.name() == key);
+    let alias = ALIASES.iter().find(|(other, ours)| *other == key && known.contains(ours)).map(|(_, ours)| *ours);
+    match alias.or_else(|| closest(key, known.iter().copied())) {
+        _ if in_step && keys(&SCHEMA["definitions"]["Expect"]).contains(&key) => {
+            (Some("expect"), "it belongs under `expect`".into())
+        }
+        _ if in_step && is_field => (Some("expect"), "it belongs under `error`, in `expect`".into()),
+        _ if in_expect && is_field => (None, "it belongs under `error`".into()),
+        _ if known.contains(&"source_file") && is_field => {
+            (None, "logs lack this field; check it under `error`".into())
+        }
+        Some(ours) => (Some(ours), format!("did you mean `{ours}`?")),
+        None => {
+            // Its value, or what the step lacks, still tells what it may have been for.
+            let lacks_action = || !ACTIONS.iter().any(|action| object.get(action).is_some());
+            let stands_for = if object[key].is_object() { Some("expect") } else { lacks_action().then_some("sql") };
+            (stands_for.filter(|_| in_step), format!("use one of {}", listed(known.iter().copied())))
+        }
+    }
 }
 
 fn report(error: &ValidationError, problems: &mut Problems, faults: &mut Vec<String>) {
     let (pointer, rule, found) = (error.instance_path().as_str(), rule(error), error.instance().as_ref());
     let mut fault = pointer.to_owned();
     let text = found.as_str().map_or_else(|| brief(found), |text| text.chars().take(60).collect());
+    let unknown =
+        || found.as_object().into_iter().flat_map(|all| all.keys()).filter(|key| rule["properties"].get(key).is_none());
     match error.kind() {
         Kind::AdditionalProperties { unexpected } => {
+            let known = keys(rule);
             for key in unexpected {
-                let known = keys(rule);
-                let alias =
-                    ALIASES.iter().find(|(other, ours)| other == key && known.contains(ours)).map(|pair| pair.1);
-                let (meant, help) = match alias {
-                    _ if known.contains(&"expect")
-                        && keys(&SCHEMA["definitions"]["Expect"]).contains(&key.as_str()) =>
-                    {
-                        (Some("expect"), "it belongs under `expect`".into())
-                    }
-                    _ if known.contains(&"notices") && crate::field::Field::ALL.iter().any(|f| f.name() == key) => {
-                        (None, "it belongs under `error`".into())
-                    }
-                    Some(ours) => (alias, format!("did you mean `{ours}`?")),
-                    None => (closest(key, known.clone()), suggest(key, known)),
-                };
+                if problems.is_full() {
+                    break;
+                }
+                let (meant, help) = meant(key, found, &known);
                 problems.at_key(&join(pointer, key), format!("unknown key `{key}`"), help);
                 problems.damage(join(pointer, meant.unwrap_or(key)));
                 faults.push(join(pointer, key));
             }
             return;
         }
+        // The unknown key is the one too many.
+        Kind::MaxProperties { .. } if unknown().next().is_some() => {}
         Kind::Required { property } => {
             let key = property.as_str().unwrap_or_default();
             fault = join(pointer, key);
             // A misspelt key is one mistake, and is reported as unknown.
-            let mut typed = found.as_object().into_iter().flat_map(|all| all.keys());
-            if !typed.any(|typed| typed != key && closest(typed, keys(rule)) == Some(key)) {
+            if !unknown().any(|typed| meant(typed, found, &keys(rule)).0 == Some(key)) {
                 let about = rule["properties"][key]["description"].as_str().unwrap_or_default();
                 problems.at(pointer, format!("missing key `{key}`"), format!("add it. {about}").trim_end());
             }
@@ -87,8 +105,10 @@ fn report(error: &ValidationError, problems: &mut Problems, faults: &mut Vec<Str
             let help = self::rule(error)["patternErrorMessage"].as_str().unwrap_or("rename it");
             problems.at_key(&fault, format!("`{key}` is not allowed here"), help);
         }
+        // A value that breaks two rules is one mistake.
+        _ if !problems.is_new(pointer, "value") => {}
         Kind::Pattern { .. } => {
-            let help = match code::named(&text).next().filter(|_| pointer.ends_with("/sqlstate")) {
+            let help = match code::named(&text).next().filter(|_| pointer.contains("/sqlstate")) {
                 Some(condition) => format!("its code is \"{}\"", condition.code),
                 None => rule["patternErrorMessage"].as_str().unwrap_or_default().into(),
             };
@@ -113,10 +133,11 @@ fn report(error: &ValidationError, problems: &mut Problems, faults: &mut Vec<Str
             };
             problems.at(pointer, format!("expected {}, found {}", types.join(" or "), brief(found)), help);
         }
+        Kind::MinProperties { .. } | Kind::MaxProperties { .. } if keys(rule).contains(&"repeat") => {
+            problems.at(pointer, "this object is not one kind of data", "give `hex` alone, or `text` and `repeat`");
+        }
         Kind::MinProperties { .. } | Kind::MaxProperties { .. } => {
-            let help =
-                if keys(rule).is_empty() { "keep one".into() } else { format!("give one of {}", listed(keys(rule))) };
-            problems.at(pointer, "this object takes exactly one key", help);
+            problems.at(pointer, "this object takes exactly one key", format!("give one of {}", listed(keys(rule))));
         }
         Kind::Constant { expected_value } => {
             problems.at(
@@ -154,10 +175,11 @@ fn remove(value: &mut Value, pointer: &str) {
         ["cases", _, "steps", _, "expect", _, ..] => 6,
         ["cases", _, "steps", _, _, ..] => 5,
         ["cases", _, _, ..] => 3,
+        ["targets", _, ..] => 2,
         _ => 1,
     };
     let parent: String = segments[..depth - 1].iter().map(|segment| format!("/{segment}")).collect();
     if let Some(Value::Object(keys)) = value.pointer_mut(&parent) {
-        keys.shift_remove(&unescape(segments[depth - 1]));
+        keys.swap_remove(&unescape(segments[depth - 1]));
     }
 }

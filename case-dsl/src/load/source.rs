@@ -68,9 +68,10 @@ impl<'a> Source<'a> {
 
     pub fn place(&mut self, offset: usize) -> Place {
         let (from, mut place) = if offset < self.cursor.0 { START } else { self.cursor };
-        for character in self.text[from..offset].chars() {
+        for (at, character) in self.text[from..offset].char_indices() {
             place = match character {
-                '\n' => Place { line: place.line + 1, column: 1 },
+                '\r' if self.text[from + at..].starts_with("\r\n") => place,
+                '\n' | '\r' => Place { line: place.line + 1, column: 1 },
                 _ => Place { column: place.column + 1, ..place },
             };
         }
@@ -96,8 +97,14 @@ pub fn parse(problems: &mut Problems, malformed: bool) -> Option<Value> {
             let help = match error.kind() {
                 _ if text[at..].starts_with(['“', '”', '‘', '’', '\'']) => "use straight double quotes",
                 _ if text[at..].starts_with('#') => NO_COMMENTS,
+                _ if is_in_bare_value(text, at) => {
+                    "put the value in double quotes; true, false and null are lower case"
+                }
                 ParseErrorKind::ExpectedComma => "add the comma, or write a quote inside a string as \\\"",
                 ParseErrorKind::ExpectedStringObjectProperty => "put the key in double quotes",
+                ParseErrorKind::String(_) if text[at..].starts_with(char::is_control) => {
+                    "close the string, or write a line break as \\n and a tab as \\t"
+                }
                 ParseErrorKind::String(_) => "inside a string, write a backslash as \\\\ and a quote as \\\"",
                 ParseErrorKind::UnterminatedArray | ParseErrorKind::UnterminatedObject => "close this bracket",
                 _ => "a manifest is one JSON object; check the quotes, commas and brackets here",
@@ -110,9 +117,15 @@ pub fn parse(problems: &mut Problems, malformed: bool) -> Option<Value> {
         problems.add(0..0, "the file is empty", "`pgcase new CODE` writes a manifest to start from");
         return None;
     };
-    let value = convert(&tree, problems);
+    let value = convert(&tree, Part::Top, problems);
     problems.source.tree = Some(tree);
     Some(value)
+}
+
+/// Whether `at` is in an unquoted word after a colon, such as `42P01`, `01000` or `True`.
+fn is_in_bare_value(text: &str, at: usize) -> bool {
+    let in_word = |c: char| c.is_ascii_alphanumeric() || c == '_';
+    text[at..].starts_with(in_word) && text[..at].trim_end_matches(in_word).trim_end().ends_with(':')
 }
 
 const NO_COMMENTS: &str = "remove it; prose goes in `meaning`, `trigger`, `repair` or `proves`";
@@ -153,28 +166,40 @@ fn scan(problems: &mut Problems) -> Option<()> {
     Some(())
 }
 
-fn convert(node: &ast::Value, problems: &mut Problems) -> Value {
+#[derive(Clone, Copy, PartialEq)]
+enum Part {
+    Top,
+    Written,
+    /// Under `runtime`: results, which nobody typed and nothing sends to a server.
+    Recorded,
+}
+
+fn convert(node: &ast::Value, part: Part, problems: &mut Problems) -> Value {
+    let below = |key: &str| match part {
+        Part::Top if key == "runtime" => Part::Recorded,
+        Part::Top => Part::Written,
+        _ => part,
+    };
     match node {
         ast::Value::NullKeyword(_) => Value::Null,
         ast::Value::BooleanLit(literal) => literal.value.into(),
         // `17.10` and `1.50` mean what was typed, which a float would forget.
         ast::Value::NumberLit(literal) => match literal.value.parse::<Number>() {
-            Ok(number) if is_exact(&number, literal.value) => number.into(),
+            Ok(number) if part == Part::Recorded || is_exact(&number, literal.value) => number.into(),
             _ => literal.value.into(),
         },
         ast::Value::StringLit(literal) => {
-            if problems.source.text[span(literal)].contains(['\n', '\r']) {
-                problems.add(span(literal), "a JSON string cannot span lines", "close it, or write the break as \\n");
-            } else if literal.value.contains('\0') {
+            if part != Part::Recorded && literal.value.contains('\0') {
                 problems.add(span(literal), "PostgreSQL text cannot hold U+0000", "send such bytes as {\"hex\": ...}");
             }
             literal.value.as_ref().into()
         }
-        ast::Value::Array(array) => array.elements.iter().map(|item| convert(item, problems)).collect(),
+        ast::Value::Array(array) => array.elements.iter().map(|item| convert(item, below(""), problems)).collect(),
         ast::Value::Object(object) => {
             let mut keys = Map::with_capacity(object.properties.len());
             for property in &object.properties {
-                let (key, value) = (property.name.as_str(), convert(&property.value, problems));
+                let key = property.name.as_str();
+                let value = convert(&property.value, below(key), problems);
                 if keys.contains_key(key) {
                     problems.add(
                         span(&property.name),

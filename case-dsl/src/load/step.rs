@@ -9,16 +9,13 @@ use super::{
 };
 use crate::{
     VersionRange,
-    manifest::{self, Node, Server, Snippet, StopMode, Verb, Wait},
+    manifest::{self, ACTIONS, Node, Server, Snippet, StopMode, Verb, Wait},
     plan::{Action, Control, DEFAULT_SESSION, DEFAULT_TIMEOUT_MS, Login, Sql, Step, Until},
     sql::{self, Kind},
     value::{DATA_LIMIT, Data, Param, Scalar},
     wire::Message,
 };
-use std::mem::take;
-
-pub const ACTIONS: [&str; 10] =
-    ["sql", "statement", "wait", "connect", "cancel", "disconnect", "until", "idle_ms", "wire", "server"];
+use std::{collections::BTreeSet, mem::take};
 
 /// What a step can see of its case.
 pub struct Scope<'a> {
@@ -123,6 +120,7 @@ fn action(step: &mut manifest::Step, at: &str, scope: &mut Scope, problems: &mut
     if node == Node::Standby
         && !scope.server.is_some_and(|server| server.standby)
         && !problems.lost(scope.case, &["server"])
+        && problems.is_new(scope.case, if scope.server.is_some() { "standby" } else { "server" })
     {
         problems.at(&join(at, "on"), "the case has no standby", "give the case \"server\": {\"standby\": true}");
     }
@@ -168,7 +166,7 @@ fn control(
     problems: &mut Problems,
 ) -> Option<Control> {
     let here = join(at, "server");
-    if scope.server.is_none() && !problems.lost(scope.case, &["server"]) {
+    if scope.server.is_none() && !problems.lost(scope.case, &["server"]) && problems.is_new(scope.case, "server") {
         problems.at(&here, "a `server` action needs a server of the case's own", "give the case \"server\": {}");
     }
     check_settings(&step.settings, &join(at, "settings"), scope.names, problems);
@@ -195,14 +193,18 @@ fn statement(step: &mut manifest::Step, at: &str, scope: &mut Scope, problems: &
         None => (step.sql.take()?, join(at, "sql")),
     };
     scope.names.sql(&text, &home, problems);
-    let bind = step.bind.take().unwrap_or_default();
+    let bind = step.bind.take().filter(|_| step.statement.is_some()).unwrap_or_default();
+    let tokens = if bind.is_empty() { Vec::new() } else { sql::tokens_with_bodies(&text) };
+    let words: BTreeSet<_> =
+        tokens.into_iter().filter(|(kind, _)| *kind == Kind::Word).map(|(_, at)| &text[at]).collect();
     for (word, value) in &bind {
         let at = join(&join(at, "bind"), word);
-        let tokens = sql::tokens_with_bodies(&text);
-        let words: Vec<_> =
-            tokens.into_iter().filter(|(kind, _)| *kind == Kind::Word).map(|(_, at)| &text[at]).collect();
-        if !words.contains(&word.as_str()) {
-            problems.at_key(&at, format!("the statement has no word `{word}` outside quotes"), suggest(word, words));
+        if !words.contains(word.as_str()) && !problems.is_full() {
+            problems.at_key(
+                &at,
+                format!("the statement has no word `{word}` outside quotes"),
+                suggest(word, words.iter().copied()),
+            );
         }
         scope.names.text(value.0.as_deref().unwrap_or_default(), &at, problems);
     }
@@ -227,13 +229,13 @@ fn statement(step: &mut manifest::Step, at: &str, scope: &mut Scope, problems: &
 /// A named statement's text, and the pointer to it.
 fn look_up(name: &str, at: &str, scope: &Scope, problems: &mut Problems) -> Option<(String, String)> {
     let Some((index, snippet)) = scope.snippet else {
-        if !problems.lost("", &["snippets", "id"]) {
+        if problems.is_new(scope.case, "snippets") && !problems.lost("", &["snippets", "id"]) {
             problems.at(at, "the case has no entry in `snippets`", "add one with its `case_id`, or use `sql`");
         }
         return None;
     };
     let text = snippet.statements.get(name).and_then(|text| text.as_str());
-    if text.is_none() {
+    if text.is_none() && !problems.lost("/snippets", &[]) && problems.is_new(scope.case, &format!("statement {name}")) {
         let known = snippet.statements.keys().map(String::as_str);
         problems.at(at, format!("the case's snippets have no statement `{name}`"), suggest(name, known));
     }
@@ -259,7 +261,7 @@ fn check_message(message: &Message, at: &str, names: &mut Names, problems: &mut 
         Message::Query(sql) => names.sql(sql, &format!("{at}/query"), problems),
         Message::Parse(parse) => names.sql(&parse.sql, &format!("{at}/parse/sql"), problems),
         Message::Bind(bind) => check_params(&bind.params, &format!("{at}/bind/params"), names, problems),
-        Message::CopyData(data) => check_data(data, at, problems),
+        Message::CopyData(data) => check_data(data, &format!("{at}/copy_data"), problems),
         _ => {}
     }
 }

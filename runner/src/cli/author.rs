@@ -5,13 +5,14 @@ use super::{
     output::{self, count},
     select,
 };
-use anyhow::{Context, Result, anyhow, bail};
-use case_dsl::{SqlState, code, layout, load};
+use crate::report::printable;
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use case_dsl::{LoadError, SqlState, code, layout, load};
 use clap::Args;
 use serde_json::{Value, json};
 use std::{
     fs,
-    io::Write,
+    io::{self, ErrorKind, Write},
     path::{Path, PathBuf},
 };
 
@@ -50,36 +51,64 @@ const SCHEMA_FILE: &str = "manifest.schema.json";
 
 impl New {
     pub fn execute(self, catalogue: Catalogue) -> Result<Exit> {
-        let named = code::named(&self.code).min_by_key(|condition| condition.not_raised.is_some());
-        let code = named
-            .map_or_else(|| self.code.parse::<SqlState>(), |condition| Ok(condition.code))
-            .map_err(|why| anyhow!(why))?;
+        let code = code_of(&self.code)?;
         let mut manifest = match select::builtin(catalogue, code) {
             Some((name, bytes)) => load::parse(name, bytes)?,
             None => raised_by_hand(code),
         };
         manifest["$schema"] = format!("./{SCHEMA_FILE}").into();
-        manifest["cases"] = json!([manifest["cases"][0]]);
-        manifest.as_object_mut().and_then(|keys| keys.shift_remove("targets"));
+        keep_first_case(&mut manifest);
 
         let path = self.out.unwrap_or_else(|| format!("{code}.json").into());
-        if path.exists() {
+        if path.symlink_metadata().is_ok() {
             bail!("{} already exists; name another file with --out", path.display());
         }
         let folder = path.parent().unwrap_or(Path::new(""));
-        let write = || {
-            fs::create_dir_all(folder)?;
-            fs::File::create_new(&path)?.write_all(layout::format(&manifest).as_bytes())
-        };
-        write().with_context(|| format!("cannot write {}", path.display()))?;
+        fs::create_dir_all(folder)
+            .and_then(|()| create(&path, &layout::format(&manifest)))
+            .with_context(|| format!("cannot write {}", path.display()))?;
         // Beside the manifest, an editor finds it offline, on any machine that the folder is copied to.
-        let schema = folder.join(SCHEMA_FILE);
-        if fs::read_to_string(&schema).map_or(!schema.exists(), |text| text.contains("\"pgcase manifest\"")) {
-            fs::write(&schema, format!("{:#}\n", case_dsl::schema::manifest()))
-                .with_context(|| format!("cannot write {}", schema.display()))?;
+        let (schema, text) = (folder.join(SCHEMA_FILE), format!("{:#}\n", case_dsl::schema::manifest()));
+        match create(&schema, &text) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => {
+                if !fs::read(&schema).is_ok_and(|found| found == text.as_bytes()) {
+                    let schema = schema.display();
+                    output::say(&format!(
+                        "{schema} is not this pgcase's schema. To renew it: pgcase schema > {schema}"
+                    ));
+                }
+            }
+            written => written.with_context(|| format!("cannot write {}", schema.display()))?,
         }
         output::say(&format!("Wrote {0}. Edit it, then: pgcase run {0}", path.display()));
         Ok(Exit::Held)
+    }
+}
+
+/// Writes a file that does not exist yet, and leaves no part of one behind.
+fn create(path: &Path, text: &str) -> io::Result<()> {
+    fs::File::create_new(path)?.write_all(text.as_bytes()).inspect_err(|_| _ = fs::remove_file(path))
+}
+
+fn code_of(word: &str) -> Result<SqlState> {
+    let named = code::named(word).min_by_key(|condition| condition.not_raised.is_some());
+    named.map_or_else(|| word.parse(), |condition| Ok(condition.code)).map_err(|why| {
+        match load::closest(word, code::conditions().iter().map(|condition| condition.name)) {
+            Some(name) => anyhow!("`{word}` is not a SQLSTATE or a condition name; did you mean `{name}`?"),
+            None => anyhow!(why),
+        }
+    })
+}
+
+/// Cuts a manifest down to its first case, and to the snippets of that case.
+fn keep_first_case(manifest: &mut Value) {
+    let first = manifest["cases"][0].take();
+    if let Some(Value::Array(snippets)) = manifest.get_mut("snippets") {
+        snippets.retain(|entry| *entry.get("case_id").unwrap_or(&entry["id"]) == first["id"]);
+    }
+    manifest["cases"] = json!([first]);
+    if let Value::Object(keys) = manifest {
+        keys.retain(|key, value| key != "targets" && *value != json!([]));
     }
 }
 
@@ -120,23 +149,32 @@ pub struct Fmt {
 
 impl Fmt {
     pub fn execute(self) -> Result<Exit> {
-        let mut exit = Exit::Held;
+        let (mut untidy, mut broken) = (false, 0);
         for path in self.paths.iter().map(|path| select::files(path)).collect::<Result<Vec<_>>>()?.concat() {
-            let (name, bytes) = (path.display().to_string(), load::read(&path)?);
-            load::load_bytes(&name, &bytes)?;
-            let text = layout::format(&load::parse(&name, &bytes)?);
-            if text.as_bytes() == bytes {
-                continue;
-            }
-            if self.check {
-                output::say(&format!("{name} is not in the layout that `pgcase fmt` gives"));
-                exit = Exit::NotHeld;
-            } else {
-                replace(&path, &text).with_context(|| format!("cannot write {name}"))?;
+            let name = path.display();
+            match laid_out(&path) {
+                Ok(None) => {}
+                Ok(Some(_)) if self.check => {
+                    output::say(&printable(&format!("{name} is not in the layout that `pgcase fmt` gives")));
+                    untidy = true;
+                }
+                Ok(Some(text)) => replace(&path, &text).with_context(|| format!("cannot write {name}"))?,
+                Err(fault) => {
+                    fault.problems.iter().for_each(|problem| output::error(&format!("{}\n", fault.render(problem))));
+                    broken += 1;
+                }
             }
         }
-        Ok(exit)
+        ensure!(broken == 0, "{} not valid, and left unchanged", count(broken, "manifest"));
+        Ok(if untidy { Exit::NotHeld } else { Exit::Held })
     }
+}
+
+/// A valid manifest's text in the one layout, unless the file already holds that.
+fn laid_out(path: &Path) -> Result<Option<String>, LoadError> {
+    let (name, bytes) = (path.display().to_string(), load::read(path)?);
+    load::load_bytes(&name, &bytes)?;
+    Ok(Some(layout::format(&load::parse(&name, &bytes)?)).filter(|text| text.as_bytes() != bytes))
 }
 
 /// By a rename, so that a full disk cannot cost the author the file.
