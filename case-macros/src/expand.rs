@@ -7,7 +7,7 @@ use case_dsl::{
 };
 use databake::{Bake, CrateEnv};
 use heck::ToUpperCamelCase;
-use proc_macro2::TokenStream;
+use proc_macro2::{Ident, TokenStream};
 use quote::quote;
 use std::path::{Path, PathBuf};
 use syn::{Error, LitStr, Result};
@@ -58,7 +58,7 @@ fn manifest(path: &Path, Plan { header, cases }: &Plan, names: &mut Names) -> To
     let mut inner = Names::default();
     inner.take("alloc");
     inner.take("case_dsl");
-    let cases = cases.iter().map(|one| case(one, &mut inner));
+    let cases = cases.iter().zip(inner.take_all(&header.case_ids)).map(|(one, name)| case(one, &name));
     let (prelude, file, env) = (prelude(), path.to_string_lossy(), CrateEnv::default());
     let (sqlstate, condition, header) =
         (header.sqlstate.bake(&env), header.condition_name.as_deref().bake(&env), header.bake(&env));
@@ -77,7 +77,7 @@ fn manifest(path: &Path, Plan { header, cases }: &Plan, names: &mut Names) -> To
             /// The code that the cases are about.
             pub const SQLSTATE: case_dsl::SqlState = #sqlstate;
             /// The code's name, if it has one.
-            pub const CONDITION_NAME: Option<&str> = #condition;
+            pub const CONDITION_NAME: ::core::option::Option<&str> = #condition;
 
             /// All of the manifest but its cases.
             pub fn header() -> case_dsl::plan::Header {
@@ -89,11 +89,10 @@ fn manifest(path: &Path, Plan { header, cases }: &Plan, names: &mut Names) -> To
     }
 }
 
-fn case(case: &Case, names: &mut Names) -> TokenStream {
-    let (name, id, prelude, plan) = (names.take(&case.id), &case.id, prelude(), case.bake(&CrateEnv::default()));
+fn case(case: &Case, name: &Ident) -> TokenStream {
+    let (id, prelude, plan) = (&case.id, prelude(), case.bake(&CrateEnv::default()));
     let variants = |words: &[String]| {
-        let mut names = Names::default();
-        words.iter().map(|word| names.take(&word.to_upper_camel_case())).collect::<Vec<_>>()
+        Names::default().take_all(&Vec::from_iter(words.iter().map(|word| word.to_upper_camel_case())))
     };
     let sessions: Vec<String> = case.sessions().into_iter().map(Into::into).collect();
     let step_name = |(index, step): (usize, &case_dsl::plan::Step)| {
