@@ -2,7 +2,7 @@
 
 use super::stage::{Actor, Stage};
 use crate::{
-    session::{Request, Session},
+    session::{Request, Session, Violation},
     target::{Confinement, Site},
     wait::{PATIENCE, Poll, within},
 };
@@ -39,39 +39,63 @@ pub async fn run(mut stage: Stage<'_>) -> Cleanup {
     Cleanup { passed: errors.is_empty(), done, errors }
 }
 
-async fn reset(session: &mut Session) -> Result<()> {
+async fn reset(stage: &Stage<'_>, session: &mut Session) -> Result<()> {
     if session.status() != Some(TxStatus::Idle) {
         session.query("ROLLBACK").await?;
     }
-    session.query("DISCARD ALL").await.map(drop)
+    // Only a server that may not be PostgreSQL is worth the round trip that looks for surplus replies.
+    if stage.lane.site.remote().is_some() {
+        session.discard().await
+    } else {
+        session.query("DISCARD ALL").await.map(drop)
+    }
+}
+
+/// Whether it worked. Only a breach of the protocol is an error: a step may have been judged by another's answer.
+fn worked(outcome: Result<()>) -> Result<bool> {
+    match outcome {
+        Err(error) if error.is::<Violation>() => Err(error),
+        other => Ok(other.is_ok()),
+    }
 }
 
 /// Ends a session so that nothing of it lasts. Returns whether its backend is known to be gone.
-async fn end(stage: &Stage<'_>, session: &mut Session) -> bool {
+async fn end(stage: &Stage<'_>, session: &mut Session) -> Result<bool> {
     // A pooler may hand the backend on as it is.
     if stage.is_proxied() && stage.confinement() == Confinement::Session && session.is_ready() {
-        _ = reset(session).await;
+        worked(reset(stage, session).await)?;
     }
-    session.close().await.is_ok()
+    worked(session.close().await)
+}
+
+/// Keeps a session for the next case, or ends it. Returns whether nothing of this case is left in it.
+async fn release(stage: &mut Stage<'_>, Actor { mut session, endpoint, usual, .. }: Actor) -> Result<bool> {
+    if usual && session.is_ready() && worked(reset(stage, &mut session).await)? {
+        stage.lane.spare.push((endpoint.user, session));
+        return Ok(true);
+    }
+    if session.is_ready() || session.is_closed() {
+        return end(stage, &mut session).await;
+    }
+    // On a server that pgcase does not own, a cancel request is the only way to stop its own statement.
+    if stage.lane.site.remote().is_some() {
+        _ = within(PATIENCE, "cancelling", session.cancel(&endpoint)).await;
+    }
+    Ok(false)
 }
 
 async fn end_sessions(stage: &mut Stage<'_>) -> Result<()> {
-    let own_server = stage.seat.is_none();
-    for Actor { mut session, endpoint, usual, .. } in std::mem::take(&mut stage.actors).into_values() {
-        if usual && session.is_ready() && reset(&mut session).await.is_ok() {
-            stage.lane.spare.push((endpoint.user, session));
-        } else if session.is_ready() || session.is_closed() {
-            stage.has_strays |= !end(stage, &mut session).await;
-        } else {
-            // On a server that pgcase does not own, a cancel request is the only way to stop its own statement.
-            if stage.lane.site.remote().is_some() {
-                _ = within(PATIENCE, "cancelling", session.cancel(&endpoint)).await;
-            }
-            stage.has_strays = true;
-        }
+    let (own_server, mut violation) = (stage.seat.is_none(), None);
+    for actor in std::mem::take(&mut stage.actors).into_values() {
+        let released = release(stage, actor).await;
+        stage.has_strays |= !matches!(released, Ok(true));
+        violation = violation.or(released.err());
+    }
+    if stage.lane.site.remote().is_some() {
+        return violation.map_or(Ok(()), Err);
     }
     let matters = !own_server || !stage.job.case.teardown.is_empty();
-    if matters && (stage.has_strays || stage.job.case.uses_password) && stage.lane.site.remote().is_none() {
+    if matters && (stage.has_strays || stage.job.case.uses_password) {
         stage.lane.spare.clear();
         let others =
             "SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE client_port > 0 AND pid <> pg_backend_pid()";
@@ -107,7 +131,7 @@ async fn teardown(stage: &mut Stage<'_>) -> Vec<anyhow::Error> {
             return errors;
         }
     }
-    end(stage, &mut session).await;
+    errors.extend(end(stage, &mut session).await.err());
     errors
 }
 

@@ -42,7 +42,7 @@ pub struct Stage<'a> {
     pub has_strays: bool,
     pub has_database: bool,
     pub has_schema: bool,
-    _advisory_locks: Option<MutexGuard<'a, ()>>,
+    _advisory_locks: Option<(MutexGuard<'a, ()>, Session)>,
 }
 
 /// Leaves room for a case to add a suffix within PostgreSQL's 63 bytes.
@@ -68,7 +68,7 @@ impl<'a> Stage<'a> {
                 (values.role, values.database) = (remote.endpoint.user.clone(), remote.endpoint.database.clone());
                 (values.host, values.port) = (remote.url.host(), remote.url.port().to_string());
                 if skip::sql_of(case).any(|sql| sql.to_lowercase().contains("advisory")) {
-                    advisory_locks = Some(job.target.advisory_locks.lock().await);
+                    advisory_locks = Some((job.target.advisory_locks.lock().await, remote.advisory_turn().await?));
                 }
             }
         }

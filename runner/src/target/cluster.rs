@@ -167,3 +167,24 @@ impl Cluster {
         Ok(exempt.fold(endpoint, |endpoint, (_, name, value)| endpoint.with_setting(name, value)))
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use case_dsl::VersionRange;
+
+    /// The two differ in where they say that a port is taken.
+    #[tokio::test]
+    async fn a_port_that_is_taken_is_given_up_for_another() -> Result<()> {
+        let squatter = std::net::TcpListener::bind("127.0.0.1:0")?;
+        for major in [10, 18] {
+            let factory = Factory::new(Binaries::of_version(VersionRange::major(major)).await?).await?;
+            let mut cluster = factory.prepare(&manifest::Server::default(), &[], random::<24>()).await?;
+            cluster.primary.port = squatter.local_addr()?.port();
+            let port = cluster.start().await?.value("SHOW port").await?;
+            assert_eq!(port, Some(cluster.primary.port.to_string()));
+            assert_ne!(cluster.primary.port, squatter.local_addr()?.port());
+        }
+        Ok(())
+    }
+}

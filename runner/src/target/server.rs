@@ -107,15 +107,16 @@ impl Server {
         for _ in 0..20 {
             let before = self.logs.read()?;
             let Some(stderr) = self.launch().await? else { return Ok(None) };
-            if stderr.contains("Address already in use") && !self.is_running() {
-                self.port = any_port();
-                continue;
-            }
             // Once the collector runs, the reason is in the log files.
             self.logs.read()?;
             let logged = self.logs.window(before, |_, _, recent| recent).records.csv;
-            let mut logged = logged.iter().map(|record| Format::Csv.diagnostic(record));
-            return match refusal(&stderr).or_else(|| logged.find(Diagnostic::is_fatal)) {
+            let logged: Vec<_> = logged.iter().map(|record| Format::Csv.diagnostic(record)).collect();
+            let mut said = logged.iter().filter_map(|found| found.get(Field::MessagePrimary)).chain([stderr.as_str()]);
+            if said.any(|text| text.contains("Address already in use")) && !self.is_running() {
+                self.port = any_port();
+                continue;
+            }
+            return match refusal(&stderr).or_else(|| logged.into_iter().find(Diagnostic::is_fatal)) {
                 Some(reason) => Ok(Some(reason)),
                 None => bail!("the server did not start. {}\n{}", self.binaries.advice(), stderr.trim_end()),
             };
