@@ -116,7 +116,7 @@ impl Server {
                 self.port = any_port();
                 continue;
             }
-            return match refusal(&stderr).or_else(|| logged.into_iter().find(Diagnostic::is_fatal)) {
+            return match refusal(&stderr).or_else(|| logged.iter().find(|found| found.is_fatal()).cloned()) {
                 Some(reason) => Ok(Some(reason)),
                 None => bail!("the server did not start. {}\n{}", self.binaries.advice(), stderr.trim_end()),
             };
