@@ -43,8 +43,8 @@ fn two_runs_agree_despite_all_that_changes_from_run_to_run() {
     steps.push(json!({ "sql": "SELECT (random() * 1e9)::int", "capture": "drawn" }));
     steps.push(json!({ "sql": "SELECT 'got ' || ${drawn}" }));
     let desk = desk(json!([noisy]));
-    run(&desk, &["57P01", "40P01", "-t", "18", "--out", "a"]);
-    run(&desk, &["57P01", "40P01", "-t", "18", "--out", "b"]);
+    run(&desk, &["57P01", "40P01", "23505", "-t", "18", "--out", "a"]);
+    run(&desk, &["57P01", "40P01", "23505", "-t", "18", "--out", "b"]);
     assert_ne!(
         desk.read_json("a/m.json")["runtime"][0]["raw_sha256"],
         desk.read_json("b/m.json")["runtime"][0]["raw_sha256"]
@@ -62,10 +62,11 @@ fn real_differences_in_numbers_show() {
         case("beside_a_pid", &[&format!("SELECT pg_backend_pid(), 1000 * ({major})")]),
         case("counted", &[&format!("SELECT count(pg_backend_pid()) FROM generate_series(1, {major})")]),
         case("dated", &[&format!("SELECT make_timestamp(2001, 1, {major}, 0, 0, 0)")]),
+        case("after_a_verb", &[&notice("RAISE NOTICE 'could not process % rows', v")]),
         case("worded", &[&notice("RAISE NOTICE 'the limit is %', v * 1000")]),
     ]));
     run(&desk, &["-t", "17-18"]);
-    desk.pgcase(&["diff", "evidence"]).exits(1).says("0 agree, 5 differ").says("the limit is 17000").says("2001-01-18");
+    desk.pgcase(&["diff", "evidence"]).exits(1).says("0 agree, 6 differ").says("the limit is 17000").says("2001-01-18");
 }
 
 #[test]

@@ -26,13 +26,20 @@ static GENERATED: LazyLock<Regex> = LazyLock::new(|| {
     ))
 });
 
-/// A number that the word before it shows to be an identifier.
+/// A number that the word before it shows to be an identifier. Most have three digits or more, which keeps out
+/// "could not process 3 rows".
 static NUMBERED: LazyLock<Regex> = LazyLock::new(|| {
     regex(concat!(
-        r"(?i-u)\b(process|pid|port|oid|xid|xmin|xmax|transaction|transaction id|txid|pivot|multixactid|relation",
-        r"|database|object|tablespace|toast value|lookup failed for [a-z ]+?|advisory lock)([ =:\[]{1,2})([0-9]+(?:/[0-9]+)?)\b",
+        r"(?i-u)\b((?:process|port|oid|xid|xmin|xmax|transaction|transaction id|txid|pivot|relation|object|tablespace",
+        r"|toast value|lookup failed for [a-z ]+?)[ =:]{1,2})(?:[0-9]+/[0-9]+|[0-9]{3,})\b",
+        r"|\b((?:pid|of database|advisory lock)[ =:\[]{1,2})[0-9]+\b",
     ))
 });
+
+/// The key of a system catalogue's row, as a unique violation shows it. Its long numbers are OIDs.
+static CATALOGUE_KEY: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"Key \(([a-z]+, )*(oid|[a-z]{3,4}(namespace|relid|typid))(, [a-z]+)*\)=\([^)]*\)"));
+static OID: LazyLock<Regex> = LazyLock::new(|| regex(r"(?-u)\b[0-9]{4,}\b"));
 
 static MOMENT: LazyLock<Regex> = LazyLock::new(|| {
     regex(r"([0-9]{4}-[0-9]{2}-[0-9]{2})[ T][0-9]{2}:[0-9]{2}:[0-9]{2}(\.[0-9]+)?(Z| UTC|[+-][0-9]{2}(:[0-9]{2})?)?")
@@ -104,6 +111,7 @@ impl<'a> Noise<'a> {
         let ran_on = record.run_id.get(..8).and_then(|day| day.parse::<Date>().ok());
         let text = GENERATED.replace_all(text, "\u{1}");
         let text = NUMBERED.replace_all(&text, "$1$2\u{1}");
+        let text = CATALOGUE_KEY.replace_all(&text, |key: &Captures| OID.replace_all(&key[0], "\u{1}").into_owned());
         let moment = |found: &Captures| {
             let age = ran_on.zip(found[1].parse::<Date>().ok()).map(|(ran_on, day)| (ran_on - day).get_days());
             if age.is_some_and(|days| (-1..=RECENT_DAYS).contains(&days)) {
