@@ -185,16 +185,20 @@ impl Comparison<'_> {
         self.same([one, other].map(|side| side.get(Field::MessagePrimary)))
     }
 
-    /// Pairs notices by their message, so that one more of them does not make all that follow differ.
+    /// Pairs notices by their message or code, so that one more of them does not make all that follow differ.
     fn notices(&mut self, [mut left, mut right]: [&[Diagnostic]; 2], same_length: bool) {
         while !left.is_empty() || !right.is_empty() {
             let mut pair = [left.first(), right.first()];
             if let [Some(one), Some(other)] = pair
                 && !self.alike(one, other)
             {
-                if left.len() > right.len() && left.iter().any(|later| self.alike(later, other)) {
+                let recoded = one.get(Field::Sqlstate) != other.get(Field::Sqlstate);
+                let fits = |a: &Diagnostic, b: &Diagnostic| {
+                    self.alike(a, b) || (recoded && a.get(Field::Sqlstate) == b.get(Field::Sqlstate))
+                };
+                if left.len() > right.len() && left.iter().any(|later| fits(later, other)) {
                     pair[1] = None;
-                } else if right.len() > left.len() && right.iter().any(|later| self.alike(one, later)) {
+                } else if right.len() > left.len() && right.iter().any(|later| fits(one, later)) {
                     pair[0] = None;
                 }
             }
