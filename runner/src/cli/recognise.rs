@@ -125,7 +125,7 @@ fn score(expected: &[String], line: &[String]) -> f64 {
     if shared < 2.0 && recall.min(precision) < 0.99 { 0.0 } else { 0.65 * recall + 0.35 * precision }
 }
 
-const GOOD_ENOUGH: f64 = 0.62;
+const GOOD_ENOUGH: f64 = 0.65;
 /// How far behind the best a code may be and still be offered.
 const CLOSE: f64 = 0.12;
 const MOST_LINES: usize = 200;
