@@ -170,6 +170,10 @@ fn scan(problems: &mut Problems) -> Option<()> {
 enum Part {
     Top,
     Written,
+    /// Where the schema asks for an integer, which JSON Schema lets one write as `500.0` or `1e3`.
+    Count,
+    /// Under keys that the author chooses.
+    Free,
     /// Under `runtime`: results, which nobody typed and nothing sends to a server.
     Recorded,
 }
@@ -177,7 +181,11 @@ enum Part {
 fn convert(node: &ast::Value, part: Part, problems: &mut Problems) -> Value {
     let below = |key: &str| match part {
         Part::Top if key == "runtime" => Part::Recorded,
-        Part::Top => Part::Written,
+        Part::Top | Part::Written => match key {
+            "schema" | "timeout_ms" | "idle_ms" | "repeat" | "max_rows" | "types" => Part::Count,
+            "bind" | "settings" => Part::Free,
+            _ => Part::Written,
+        },
         _ => part,
     };
     match node {
@@ -186,6 +194,7 @@ fn convert(node: &ast::Value, part: Part, problems: &mut Problems) -> Value {
         // `17.10` and `1.50` mean what was typed, which a float would forget.
         ast::Value::NumberLit(literal) => match literal.value.parse::<Number>() {
             Ok(number) if part == Part::Recorded || is_exact(&number, literal.value) => number.into(),
+            Ok(number) if part == Part::Count => whole(&number).map_or_else(|| number.into(), Value::from),
             _ => literal.value.into(),
         },
         ast::Value::StringLit(literal) => {
@@ -213,6 +222,10 @@ fn convert(node: &ast::Value, part: Part, problems: &mut Problems) -> Value {
             keys.into()
         }
     }
+}
+
+fn whole(number: &Number) -> Option<u32> {
+    number.as_f64().filter(|float| f64::from(*float as u32) == *float).map(|float| float as u32)
 }
 
 /// Whether the number keeps its spelling, here and in canonical JSON.

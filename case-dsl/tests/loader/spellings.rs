@@ -57,6 +57,13 @@ fn a_number_means_what_was_typed() {
     assert_eq!(json!(plan.cases[1].steps[7].expect.rows), json!([["1.50", "9007199254740993", "-0"]]));
 }
 
+#[test]
+fn a_count_may_have_a_point_or_an_exponent() {
+    let typed = FULL.replace("500", "5e2").replace("[23]", "[23.0]").replace("\"schema\": 1", "\"schema\": 1.0");
+    assert_eq!(meaning(load(typed)), meaning(load(FULL)));
+    assert!(load(FULL.replace("\"fsync\": false", "\"repeat\": 1.0")).header.document.json.contains("\"1.0\""));
+}
+
 fn evidence_of(plan: &Plan) -> Value {
     let document = &plan.header.document;
     let mut evidence: Value = serde_json::from_str(&document.json).unwrap();
