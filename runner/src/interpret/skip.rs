@@ -56,12 +56,17 @@ pub fn sql_of(case: &Case) -> impl Iterator<Item = &str> {
 /// Why a case's SQL could reach what is not its own.
 fn reach(case: &Case, remote: &Remote) -> Option<String> {
     static SERVER_WIDE: LazyLock<Regex> = LazyLock::new(|| {
-        pattern(
-            r"^(?:(?:create|alter|drop) (?:role|user|group|database|tablespace|system)|(?:drop|reassign) owned|alter default privileges|(?:grant|revoke)(?: \S+)* on database|(?:comment|security label) on (?:role|database))\b",
-        )
+        let commands = [
+            "(?:create|alter|drop) (?:role|user|group|database|tablespace|system|publication|subscription|event trigger)",
+            "(?:alter|drop) (?:extension|language|server)",
+            "(?:drop|reassign) owned|alter default privileges",
+            r"(?:grant|revoke|comment)(?: \S+)* on (?:database|role)",
+        ];
+        pattern(&format!(r"^(?:{})\b", commands.join("|")))
     });
     static CONTAINED: LazyLock<Regex> =
         LazyLock::new(|| pattern(r"^\w+ user mapping\b|^alter default .*\bin schema\b"));
+    static SCHEMAS: LazyLock<Regex> = LazyLock::new(|| pattern(r"\b(?:alter|drop)\s+schema\s([^;']*)"));
     static SIGNAL: LazyLock<Regex> = LazyLock::new(|| pattern(r"\bpg_(?:terminate|cancel)_backend\b"));
     static OTHERS: LazyLock<Regex> = LazyLock::new(|| pattern(r"\bpg_(?:stat_activity|locks)\b"));
     static PUBLIC: LazyLock<Regex> =
@@ -80,9 +85,13 @@ fn reach(case: &Case, remote: &Remote) -> Option<String> {
         });
         sql_of(case).filter(|sql| SIGNAL.is_match(sql)).chain(captured).any(|sql| OTHERS.is_match(sql))
     };
+    let mut schemas = sql_of(case).flat_map(|sql| SCHEMAS.captures_iter(sql));
+    let is_own = |name: &str| name.contains("${schema}") || name.contains("${unique}");
     let mut uncontained = code.iter().filter(|statement| !CONTAINED.is_match(statement));
     Some(if let Some(words) = uncontained.find_map(|statement| SERVER_WIDE.find(statement)) {
         format!("`{}` could change what belongs to the server's owner", words.as_str())
+    } else if schemas.any(|names| !names[1].split(',').all(is_own)) {
+        "it alters or drops a schema by a name that the owner could have too".into()
     } else if has(&SIGNAL) && looks_up() {
         "it signals sessions that it looks up, which could be someone else's".into()
     } else if !remote.shared_database && sql_of(case).chain(options()).any(|sql| PUBLIC.is_match(sql)) {
@@ -123,8 +132,8 @@ fn on_url(job: &Job, remote: &Remote) -> Option<String> {
         (logins(case).any(|login| other(&login.database, "${database}")), "it logs in to another database"),
         (only_logged, "it checks its code only in the server's log, which pgcase cannot read"),
         (
-            remote.superuser && restricted(),
-            "it relies on privileges or row security, and the URL's user is a superuser",
+            remote.privileged && restricted(),
+            "it relies on being restricted, and the URL's user is a superuser or has BYPASSRLS",
         ),
     ];
     let reason = reasons.iter().find(|(applies, _)| *applies).map(|(_, reason)| (*reason).to_owned());

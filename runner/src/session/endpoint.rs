@@ -40,6 +40,9 @@ pub struct Endpoint {
     pub database: String,
     pub options: String,
     pub application_name: Option<String>,
+    /// Gives `application_name` to each confined transaction, and not at login. PgBouncer in transaction mode leaves a
+    /// login's name on the backend, for the next client that has none.
+    pub names_transactions: bool,
     pub channel_binding: tokio_postgres::config::ChannelBinding,
 }
 
@@ -53,6 +56,7 @@ impl Endpoint {
             database: "postgres".into(),
             options: String::new(),
             application_name: None,
+            names_transactions: false,
             channel_binding: tokio_postgres::config::ChannelBinding::Disable,
         }
     }

@@ -39,7 +39,7 @@ pub async fn log_in(
     if !endpoint.options.is_empty() {
         config.options(endpoint.options.trim_start());
     }
-    if let Some(name) = &endpoint.application_name {
+    if let Some(name) = endpoint.application_name.as_ref().filter(|_| !endpoint.names_transactions) {
         config.application_name(name);
     }
     let mut received = BytesMut::new();

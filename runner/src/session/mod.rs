@@ -72,6 +72,8 @@ pub struct Session {
     exchange: Exchange,
     recorder: Recorder,
     unflushed: bool,
+    /// See [`Endpoint::names_transactions`].
+    transaction_name: Option<String>,
     /// The client's port, which identifies the session in the server's log. 0 on a Unix socket.
     pub port: u16,
 }
@@ -87,6 +89,7 @@ impl Session {
             exchange: Exchange::login(),
             recorder: Recorder::default(),
             unflushed: false,
+            transaction_name: endpoint.application_name.clone().filter(|_| endpoint.names_transactions),
             port,
         };
         let read = session.drain(&|session| session.exchange.is_done());
@@ -131,7 +134,10 @@ impl Session {
     }
 
     /// Queues a request. Nothing is written until the session is waited for.
-    pub fn send(&mut self, request: Request) -> Result<()> {
+    pub fn send(&mut self, mut request: Request) -> Result<()> {
+        if let Some(name) = self.transaction_name.as_ref().filter(|_| request.preamble.replies > 0) {
+            request = request.with_local("application_name", name);
+        }
         self.recorder.hide(request.preamble);
         self.exchange.queue(request)
     }

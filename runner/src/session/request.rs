@@ -56,15 +56,21 @@ impl Request {
     }
 
     /// Sets the search path for the transaction that this request starts, and no longer.
-    pub fn with_local_search_path(mut self, schema: &str) -> Self {
+    pub fn with_local_search_path(self, schema: &str) -> Self {
+        self.with_local("search_path", schema)
+    }
+
+    /// `value` is a plain word.
+    pub(super) fn with_local(mut self, name: &str, value: &str) -> Self {
         if let [Message::Query(sql)] = &mut self.messages[..] {
-            let prefix = format!("SET LOCAL search_path = {schema}; ");
+            let prefix = format!("SET LOCAL {name} = {value}; ");
             sql.insert_str(0, &prefix);
-            self.preamble = Preamble { replies: 1, characters: prefix.len() };
+            self.preamble.replies += 1;
+            self.preamble.characters += prefix.len();
         } else {
-            let set = prepared(format!("SELECT set_config('search_path', '{schema}', true)"), Vec::new());
+            let set = prepared(format!("SELECT set_config('{name}', '{value}', true)"), Vec::new());
             self.messages.splice(..0, set.into_iter().chain([Message::Execute(Execute::default())]));
-            self.preamble = Preamble { replies: 4, characters: 0 };
+            self.preamble.replies += 4;
         }
         self
     }

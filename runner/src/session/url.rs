@@ -224,6 +224,7 @@ impl Url {
             database: self.owned("dbname").unwrap_or_else(|| user.clone()),
             options: self.owned("options").unwrap_or_default(),
             application_name: self.owned("application_name").or_else(|| self.owned("fallback_application_name")),
+            names_transactions: false,
             channel_binding: self.channel_binding,
         };
         Ok(addresses.iter().flat_map(|address| attempts.iter().map(|tls| endpoint(address, *tls))).collect())

@@ -31,8 +31,8 @@ pub struct Remote {
     /// Whether something stands between pgcase and the backends, so that the pid given at login is not theirs.
     pub proxied: bool,
     pub shared_database: bool,
-    /// Whether the server said at login that the user is a superuser.
-    pub superuser: bool,
+    /// Whether the user is exempt from privileges or row security, as a cloud service's first user often is.
+    pub privileged: bool,
     /// Why no case can run, where the server answered but not in a way that pgcase can rely on.
     pub fault: Option<String>,
 }
@@ -63,16 +63,21 @@ impl Remote {
     /// becomes `fault`, and so a result for each case.
     pub async fn open(url: Url, shared_database: bool) -> Result<(Self, Option<Session>)> {
         let (endpoint, login) = log_in(&url).await?;
-        let superuser = login.as_ref().is_ok_and(|owner| owner.parameter("is_superuser") == Some("on"));
         let confinement = Confinement::Session;
-        let mut remote = Self { url, endpoint, confinement, proxied: false, shared_database, superuser, fault: None };
+        let mut remote =
+            Self { url, endpoint, confinement, proxied: false, shared_database, privileged: false, fault: None };
         let (mut owner, mut table) = (None, None);
         let survey = async {
             let owner = owner.insert(login?);
             if !shared_database {
                 table = foreign_table(owner).await?;
             }
-            if table.is_none() { remote.survey(owner).await } else { Ok(()) }
+            if table.is_none() {
+                let exempt = "SELECT rolsuper OR rolbypassrls FROM pg_catalog.pg_roles WHERE rolname = current_user";
+                remote.privileged = ask_value(owner, Request::simple(exempt.into())).await?.as_deref() == Some("t");
+                remote.survey(owner).await?;
+            }
+            anyhow::Ok(())
         };
         remote.fault = survey.await.err().map(|error| format!("{error:#}"));
         if let Some(table) = table {
@@ -94,7 +99,11 @@ impl Remote {
             // Nothing shows whether backends are shared, so SET comes last.
             None => &[Startup, Transaction, Session],
             Some(_) if !self.proxied => &[Startup, Session],
-            Some(_) if shares_backends(owner, &self.endpoint, pid).await? => &[Transaction],
+            Some(_) if shares_backends(owner, &self.endpoint, pid).await? => {
+                // From here on, the only names are the runner's own plain words.
+                (self.endpoint.application_name, self.endpoint.names_transactions) = (None, true);
+                &[Transaction]
+            }
             Some(_) => &[Session],
         };
         for &confinement in candidates {
