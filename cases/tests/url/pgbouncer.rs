@@ -130,7 +130,7 @@ fn a_pooler_that_cannot_be_seen_gets_no_set() {
 }
 
 /// All that PgBouncer says for itself in a case of the catalogue, where PostgreSQL would have said something else.
-const OWN_ERRORS: [&str; 2] = ["server conn crashed?", "unsupported startup parameter: options"];
+const OWN_ERRORS: [&str; 3] = ["server conn crashed?", "unknown pkt", "unsupported startup parameter: options"];
 
 #[test]
 #[ignore = "needs pgbouncer"]
