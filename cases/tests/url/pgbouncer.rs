@@ -107,6 +107,8 @@ fn in_transaction_mode_cases_run_unless_they_would_leak() {
             ran.has("sets", "skipped", "`set`").exits(0).says("4 passed");
             assert!(ran.scope().ends_with("through a pooler in transaction mode"));
         }
+        let copies = json!([{ "sql": "COPY t FROM STDIN", "copy_in": { "text": "1\n", "repeat": 2000 } }]);
+        run(&pooled.url, json!([case("copies", copies)]), &[]).has("copies", "skipped", "a long COPY");
         // psql sends a name of its own, so it could not see the one that marks a blocked session.
         let unnamed = |session| json!({ "session": session, "sql": "BEGIN; SHOW application_name", "expect": { "rows": [[""]] } });
         let ends = |session| json!({ "session": session, "sql": "COMMIT" });

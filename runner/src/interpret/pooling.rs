@@ -7,6 +7,7 @@ use super::skip::sql_of;
 use case_dsl::{
     plan::{Action, Case, DEFAULT_SESSION},
     sql::{self, Kind},
+    value::Data,
 };
 use regex::{Regex, RegexBuilder};
 use std::{collections::HashSet, sync::LazyLock};
@@ -43,6 +44,14 @@ static UNBLOCKED: LazyLock<Regex> = LazyLock::new(|| {
     )
 });
 
+/// When a COPY fails, PgBouncer frees the backend even if it has forwarded only part of a CopyData message, and the
+/// next client's query is then read as the rest. Data that fits well into its 4 KiB buffer is forwarded whole.
+const COPY_LIMIT: u64 = 2048;
+
+fn size(data: &Data) -> u64 {
+    data.runs().iter().map(|(bytes, times)| bytes.len() as u64 * times).sum()
+}
+
 pub fn obstacle(case: &Case) -> Option<String> {
     let code = Vec::from_iter(sql_of(case).flat_map(statements_within));
     for statement in &code {
@@ -56,6 +65,9 @@ pub fn obstacle(case: &Case) -> Option<String> {
     let mut texts: Vec<_> = case.setup.iter().map(|sql| (DEFAULT_SESSION, sql, false)).collect();
     for step in &case.steps {
         match &step.action {
+            Action::Sql(sql) if sql.copy_in.as_ref().is_some_and(|data| size(data) > COPY_LIMIT) => {
+                return Some("a long COPY that fails can leave half a message on a backend that others share".into());
+            }
             Action::Sql(sql) => texts.push((&step.session, &sql.text, sql.params.is_some())),
             Action::Until(sql) => texts.push((&step.session, sql, false)),
             Action::Wire(_) => return Some("`wire` cannot be kept to the case's schema".into()),
