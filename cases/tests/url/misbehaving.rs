@@ -89,7 +89,8 @@ fn a_step_that_never_ends_fails_at_its_deadline() {
 
 #[test]
 fn trouble_outside_the_steps_is_each_cases_error() {
-    let table: [(&str, fn() -> mock::Reply, &str); 9] = [
+    type Script = fn() -> mock::Reply;
+    let table: [(&str, Script, &str); 9] = [
         (LOGIN, || Bytes(Vec::new()), "logging in took more than"),
         (LOGIN, || ThenClose(Vec::new()), "cannot log in"),
         (LOGIN, || ThenClose(b"HTTP/1.1 400 Bad Request\r\n\r\n".to_vec()), "cannot log in"),
