@@ -149,7 +149,7 @@ fn a_case_that_ran_on_one_side_does_not_agree() {
     run(&desk, &["-t", "18", "--out", "only18"]);
     desk.pgcase(&["diff", "evidence", "only18"]).exits(1).says("Ran only on pg17 in evidence");
     desk.pgcase(&["diff", "evidence", "only18", "-t", "18"]).exits(0).says("2 agree");
-    desk.pgcase(&["diff", "evidence", "only18", "-t", "17", "-t", "18"]).exits(1).says("Ran only on pg18 in only18");
+    desk.pgcase(&["diff", "evidence", "only18", "-t", "17", "-t", "18"]).exits(1).says("Ran only on pg18 (1)");
 }
 
 #[test]

@@ -86,12 +86,11 @@ impl Diff {
         let folders = [&first, second.as_ref().unwrap_or(&first)];
         let (mut sections, mut compared, mut agrees) = (Vec::new(), false, true);
         for servers in self.pairs(folders)? {
-            let same_folder = folders[0].path.canonicalize()? == folders[1].path.canonicalize()?;
             let same_label = servers[0].label == servers[1].label;
             ensure!(!(same_label && second.is_none()), "nothing to compare: both targets are {}", servers[0].label);
-            let name = |side: usize| match same_folder {
-                true => servers[side].label.clone(),
-                false => format!("{} in {}", servers[side].label, folders[side].path.display()),
+            let name = |side: usize| match same_label {
+                false => servers[side].label.clone(),
+                true => format!("{} in {}", servers[side].label, folders[side].path.display()),
             };
             let cases = diff::targets([0, 1].map(|side| Side { folder: folders[side], target: &servers[side].label }))?;
             compared |= cases.iter().any(was_compared);

@@ -21,7 +21,7 @@ static GENERATED: LazyLock<Regex> = LazyLock::new(|| {
     regex(concat!(
         r#"[^\s"']*pgcase-run-[0-9a-f]+(/[^/\s"']+)?|pgcase_[0-9a-f]{12}"#,
         r"|pg_(toast_)?temp_[0-9]+|pg_toast_[0-9]+|pgsql_tmp[0-9.]+|base/[0-9]+(/t?[0-9_]*[0-9])?",
-        r"|PG_[0-9]+_[0-9]{9}(/[0-9]+)*|pg_tblspc/[0-9]+|PostgreSQL\.[0-9]+|\.s\.PGSQL\.[0-9]+",
+        r"|PG_[0-9]+_[0-9]{9}(/[0-9]+)*|pg_tblspc/[0-9]+|/proc/[0-9]+|PostgreSQL\.[0-9]+|\.s\.PGSQL\.[0-9]+",
         r"|[0-9A-F]{8}-[0-9A-F]{8}-[0-9]+|(?-u:\b)[0-9A-F]{1,8}/[0-9A-F]{7,8}(?-u:\b)|duration: [0-9.]+ ms",
     ))
 });
@@ -32,7 +32,9 @@ static NUMBERED: LazyLock<Regex> = LazyLock::new(|| {
     regex(concat!(
         r"(?i-u)\b((?:process|port|oid|xid|xmin|xmax|transaction|transaction id|txid|pivot|relation|object|tablespace",
         r"|toast value|lookup failed for [a-z ]+?)[ =:]{1,2})(?:[0-9]+/[0-9]+|[0-9]{3,})\b",
-        r"|\b((?:pid|of database|advisory lock)[ =:\[]{1,2})[0-9]+\b",
+        r"|\b((?:pid|of database)[ =:]{1,2})[0-9]+\b",
+        // An advisory lock is named by a database's OID and a key, which cases make from their schema's name.
+        r"|(advisory lock \[)[0-9]+,[0-9]+,[0-9]+",
     ))
 });
 
@@ -110,7 +112,7 @@ impl<'a> Noise<'a> {
         let Ran { record, .. } = self.sides[side];
         let ran_on = record.run_id.get(..8).and_then(|day| day.parse::<Date>().ok());
         let text = GENERATED.replace_all(text, "\u{1}");
-        let text = NUMBERED.replace_all(&text, "$1$2\u{1}");
+        let text = NUMBERED.replace_all(&text, "$1$2$3\u{1}");
         let text = CATALOGUE_KEY.replace_all(&text, |key: &Captures| OID.replace_all(&key[0], "\u{1}").into_owned());
         let moment = |found: &Captures| {
             let age = ran_on.zip(found[1].parse::<Date>().ok()).map(|(ran_on, day)| (ran_on - day).get_days());
