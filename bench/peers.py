@@ -87,12 +87,13 @@ def pg_regress(rig, name, codes, fresh, cached, file_per_case):
 def pgtap(rig, name, codes, fresh, cached, file_per_case):
     folder = rig.folder(name)
     for index, cases in enumerate(split(codes, len(codes) if file_per_case else CORES)):
-        # A plan lives in its session, so the file prints its own, and the rollback is pgTAP's usual cleanup.
+        # pgTAP counts in its session, so the file prints its own plan and numbers, and cannot DISCARD ALL.
         script = f"\\echo 1..{len(cases)}\n"
         for position, (number, code) in enumerate(cases):
             script += "\\connect\n" if fresh and position else ""
-            check = f"SELECT regexp_replace(throws_ok('{INSERT}', '{code}'), 'ok 1', 'ok {position + 1}')"
-            script += statements(["BEGIN", *before(number), "SELECT FROM no_plan() WHERE false", check, "ROLLBACK"])
+            script += "SELECT * FROM no_plan();\n" if fresh or not position else ""
+            check = f"SELECT regexp_replace(throws_ok('{INSERT}', '{code}'), 'ok [0-9]+', 'ok {position + 1}')"
+            script += statements([*before(number), check, after(number)])
         (folder / f"t{index}.sql").write_text(script)
     files = sorted(folder.iterdir())
 
