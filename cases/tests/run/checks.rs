@@ -65,6 +65,7 @@ must_fail! {
     sending_to_a_closed_session: "closed" [{ "sql": SUICIDE, "expect": { "error": {} } }, { "sql": "SELECT 1" }];
     a_reply_too_many: "replies" [{ "wire": [{ "parse": { "sql": "" } }, "sync"], "expect": { "replies": ["ParseComplete"] } }];
     a_reply_too_few: "replies" [{ "wire": ["sync"], "expect": { "replies": ["ReadyForQuery", "ReadyForQuery"] } }];
+    a_surplus_reply_to_raw_bytes: "replies" [{ "wire": [{ "raw": "50 00000008 00000000 50 00000008 00000000 48 00000004" }], "expect": { "replies": ["ParseComplete"] } }];
     another_log_record: "log" [{ "sql": "SELECT 1/0", "expect": { "error": {}, "log": { "sqlstate": "22013" } } }];
     the_log_record_of_an_earlier_step: "log" [{ "sql": "SELECT 1", "expect": { "log": { "sqlstate": "22012" } } }];
     the_log_record_of_another_session: "log" [{ "session": "other", "sql": "SELECT 1", "expect": { "log": { "sqlstate": "22012" } } }];

@@ -1,7 +1,7 @@
 //! What a session sends, and which replies the protocol owes it for that.
 
 use anyhow::{Result, anyhow, ensure};
-use bytes::{BufMut, Bytes, BytesMut};
+use bytes::{Buf, BufMut, Bytes, BytesMut};
 use case_dsl::{
     value::{Data, Param, Scalar, unhex},
     wire::{Bind, Execute, Message, Named, Parse, Reply},
@@ -203,13 +203,19 @@ impl Exchange {
                 self.copy_ends += usize::from(!std::mem::take(&mut self.copying));
                 return;
             }
-            Message::Raw(_) => {
-                (self.raw, self.copying) = (true, false);
+            Message::Raw(hex) => {
+                match kinds(&unhex(hex)).filter(|_| !self.raw) {
+                    Some(messages) => messages.iter().for_each(|message| self.expect(message)),
+                    None => (self.raw, self.copying) = (true, false),
+                }
                 return;
             }
             Message::Flush | Message::CopyData(_) => return,
         };
-        self.copying = false;
+        // In the middle of a COPY, the server takes it for a fault of that COPY, and gives it no answer of its own.
+        if std::mem::take(&mut self.copying) {
+            return;
+        }
         self.skipping &= owed != Owed::Sync;
         self.unsynced = self.skipping || matches!(owed, Owed::Extended(_));
         if !self.skipping {
@@ -253,6 +259,29 @@ impl Exchange {
         self.raw &= reply != Reply::ReadyForQuery || !self.owed.is_empty();
         Ok(())
     }
+}
+
+/// The kinds of message that raw bytes are, if they are whole ones of known types. Whatever their bodies hold, the
+/// protocol then says how they are answered, so that a surplus reply can be found.
+fn kinds(mut bytes: &[u8]) -> Option<Vec<Message>> {
+    let mut messages = Vec::new();
+    while let Ok(tag) = bytes.try_get_u8() {
+        let size = bytes.try_get_u32().ok()?.checked_sub(4)? as usize;
+        bytes = bytes.get(size..)?;
+        messages.push(match (tag, size) {
+            (b'Q', _) => Message::Query(String::new()),
+            (b'P', _) => Message::Parse(Parse::default()),
+            (b'B', _) => Message::Bind(Bind::default()),
+            (b'D', _) => Message::Describe(Named::Portal(String::new())),
+            (b'E', _) => Message::Execute(Execute::default()),
+            (b'C', _) => Message::Close(Named::Portal(String::new())),
+            (b'S', 0) => Message::Sync,
+            (b'H', 0) | (b'd', _) => Message::Flush,
+            (b'c' | b'f', _) => Message::CopyDone,
+            _ => return None,
+        });
+    }
+    Some(messages)
 }
 
 fn encode(message: &Message, buffer: &mut BytesMut) -> Result<()> {
