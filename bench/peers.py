@@ -74,7 +74,7 @@ def pg_regress(rig, name, codes, fresh, cached, file_per_case):
     def work():
         held = rig.as_server(
             program, f"--bindir={rig.bin}", f"--inputdir={folder}", f"--expecteddir={folder}", f"--outputdir={folder}/out",
-            f"--schedule={folder}/schedule", f"--temp-instance={instance}", f"--temp-config={rig.settings}", "--no-locale",
+            f"--schedule={folder}/schedule", f"--temp-instance={instance}", f"--temp-config={rig.settings}",
             f"--port={free_port()}", f"--max-connections={2 * CORES}",
             env={"INITDB_TEMPLATE": str(rig.template)} if cached else {}, check=False,
         )

@@ -11,16 +11,20 @@ use anyhow::{Result, anyhow};
 use case_dsl::{
     VersionRange,
     evidence::{CaseResult, Status},
-    plan::{Action, Case, Header, Plan},
+    plan::{Action, Case, DEFAULT_TIMEOUT_MS, Header, Plan, Step},
 };
 use futures_util::{StreamExt, stream};
 use std::{
     cell::{Cell, RefCell},
+    cmp::Reverse,
     path::PathBuf,
     rc::Rc,
     sync::{Arc, Mutex, OnceLock, PoisonError},
 };
-use tokio::sync::{OnceCell, watch};
+use tokio::sync::{OnceCell, Semaphore, watch};
+
+/// A case that takes longer is taken to be waiting, and by default lets another start in its place.
+const WAITING: std::time::Duration = std::time::Duration::from_secs(1);
 
 /// A loaded manifest. Leave out of `plan.cases` those that are not to run.
 pub struct Manifest {
@@ -34,7 +38,7 @@ pub struct Options {
     pub targets: Vec<Spec>,
     /// The evidence folder. With none, nothing is stored.
     pub out: Option<PathBuf>,
-    /// How many cases run at once. Default: four per core, since many cases spend their time waiting.
+    /// How many cases run at once. Default: four per core, and up to sixteen while some take over a second.
     pub jobs: Option<usize>,
     pub reuse_sessions: bool,
     pub shared_database: bool,
@@ -171,7 +175,7 @@ impl Runner {
             .transpose()?
             .map(Arc::new);
         // Cases that wait go first, so that others fill their time and none is left to run alone at the end.
-        manifests.sort_by_key(|manifest| !manifest.plan.cases.iter().any(is_slow));
+        manifests.sort_by_cached_key(|manifest| Reverse(manifest.plan.cases.iter().map(slowness).max()));
         let count = |Manifest { plan, .. }: &Manifest| {
             plan.cases.iter().map(|case| self.targets_of(&plan.header, case).len()).sum::<usize>()
         };
@@ -236,14 +240,29 @@ impl Runner {
                 }
             }
         };
-        stream::iter(jobs).for_each_concurrent(self.jobs, &run).await;
+        let places = Semaphore::new(self.jobs);
+        let run_in_turn = async |job| {
+            let place = places.acquire().await;
+            let mut work = std::pin::pin!(run(job));
+            if tokio::time::timeout(WAITING, &mut work).await.is_err() {
+                drop(place);
+                work.await;
+            }
+        };
+        stream::iter(jobs).for_each_concurrent(self.options.jobs.unwrap_or(4 * self.jobs).max(1), &run_in_turn).await;
         Ok(Summary { interrupted: *self.interrupted.borrow(), ..state.into_inner().1 })
     }
 }
 
-fn is_slow(case: &Case) -> bool {
-    let waits = |action: &Action| action.is_pending() || matches!(action, Action::Idle(_) | Action::WaitClosed);
-    case.server.is_some() || case.steps.iter().any(|step| waits(&step.action))
+/// A guess from what the case declares: the time that it allows itself beyond the usual, then whether it waits at all.
+fn slowness(case: &Case) -> (u64, bool) {
+    let idle = |step: &Step| if let Action::Idle(ms) = step.action { ms } else { 0 };
+    let extra = case.steps.iter().map(|step| step.timeout_ms.saturating_sub(DEFAULT_TIMEOUT_MS) + idle(step)).sum();
+    (
+        extra,
+        case.server.is_some()
+            || case.steps.iter().any(|step| step.action.is_pending() || step.action == Action::WaitClosed),
+    )
 }
 
 impl Underway {

@@ -2,7 +2,7 @@
 
 use crate::{
     case,
-    support::{Desk, manifest},
+    support::{CATALOGUE, Desk, manifest, read_json},
     with,
 };
 use case_dsl::document::{canonical_sha256, sha256};
@@ -135,4 +135,16 @@ fn the_password_of_a_server_is_masked() {
     let raw = desk.read_json("evidence/case.json")["runtime"][0]["raw_path"].as_str().unwrap().to_owned();
     let everything = fs::read_to_string(desk.path("evidence").join(raw)).unwrap() + &ran.exits(1).text;
     assert!(!everything.split(|c: char| !c.is_ascii_hexdigit()).any(|word| word.len() >= 48), "{everything}");
+}
+
+#[test]
+fn stored_evidence_of_each_format_opens_whole_verifies_and_runs() {
+    for folder in fs::read_dir(format!("{CATALOGUE}/tests/stored")).unwrap() {
+        let evidence = folder.unwrap().path().join("evidence");
+        let document = evidence.join("22012.json");
+        assert_eq!(json!(pgcase_runner::evidence::read(&document).unwrap()), read_json(&document));
+        let desk = Desk::new();
+        desk.pgcase(&["verify", evidence.to_str().unwrap()]).exits(0);
+        desk.pgcase(&["run", document.to_str().unwrap()]).exits(0);
+    }
 }

@@ -24,7 +24,7 @@ pub struct Run {
     /// The evidence folder
     #[arg(long, value_name = "DIR", default_value = "evidence", env = "PGCASE_OUT")]
     out: PathBuf,
-    /// How many cases run at once [default: four per core, and four on a URL]
+    /// How many cases run at once [default: four per core, more while some wait, and four on a URL]
     #[arg(long, short, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
     jobs: Option<u16>,
     /// Reset sessions with DISCARD ALL instead of opening new ones: faster, but some state survives it

@@ -165,7 +165,7 @@ async fn drop_objects(stage: &mut Stage<'_>, done: &mut Vec<String>) -> Result<(
         _ => {}
     }
     if let Site::Shared(_, baseline) = &stage.lane.site {
-        sql.push(baseline.query(superuser).into());
+        sql.push(baseline.query().into());
     }
     if sql.is_empty() {
         return Ok(());
@@ -179,8 +179,8 @@ async fn drop_objects(stage: &mut Stage<'_>, done: &mut Vec<String>) -> Result<(
     let rows = outcome
         .with_context(|| format!("cannot drop schema {schema}, which the case must leave in place and unlocked"))?;
     done.extend(dropped);
-    if let Site::Shared(_, baseline) = &stage.lane.site
-        && let left @ [_, ..] = &baseline.compare(superuser, &rows)[..]
+    if let (Site::Shared(_, baseline), Some(owner)) = (&mut stage.lane.site, &mut stage.lane.owner)
+        && let left @ [_, ..] = &baseline.compare(owner, rows, superuser).await?[..]
     {
         bail!(
             "the case left behind, or changed: {}; undo that in `teardown`, or give the case \"server\": {{}}",

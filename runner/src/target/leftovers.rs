@@ -5,13 +5,18 @@ use crate::session::{Rows, Session};
 use anyhow::Result;
 
 /// Rows of a description and a value that changes with the thing.
-#[derive(Default)]
 pub struct Baseline {
+    glance: Rows,
     /// Of what an ordinary role can change.
     ordinary: Rows,
     /// Of that and what a superuser can, taken before the first case that needs it.
     superuser: Option<Rows>,
 }
+
+/// Changes whenever `ordinary` does. Dropping a schema makes the server plan every statement again, so what runs
+/// after each case is kept to three plain scans.
+const GLANCE: &str = "SELECT xmin FROM pg_shdepend UNION ALL SELECT xmin FROM pg_authid WHERE rolcanlogin \
+                      UNION ALL SELECT xmin FROM pg_db_role_setting";
 
 fn ordinary() -> String {
     format!(
@@ -51,26 +56,30 @@ fn superuser() -> String {
 
 impl Baseline {
     pub async fn take(owner: &mut Session) -> Result<Self> {
-        let rows = owner.query(format!("PREPARE ordinary AS {}; EXECUTE ordinary", ordinary())).await?;
-        Ok(Self { ordinary: rows, superuser: None })
+        Ok(Self { glance: owner.query(GLANCE).await?, ordinary: owner.query(ordinary()).await?, superuser: None })
     }
 
     pub async fn extend_to_superuser(&mut self, owner: &mut Session) -> Result<()> {
         if self.superuser.is_none() {
-            self.superuser =
-                Some(owner.query(format!("PREPARE superuser AS {}; EXECUTE superuser", superuser())).await?);
+            self.superuser = Some(owner.query(superuser()).await?);
         }
         Ok(())
     }
 
-    /// The statement whose rows `compare` takes.
-    pub fn query(&self, superuser: bool) -> &'static str {
-        if superuser { "EXECUTE superuser" } else { "EXECUTE ordinary" }
+    /// The query whose rows `compare` takes. It goes out with the DROP SCHEMA, to save a round trip.
+    pub fn query(&self) -> &'static str {
+        GLANCE
     }
 
     /// Names what is new, changed or gone.
-    pub fn compare(&self, superuser: bool, now: &Rows) -> Vec<String> {
-        let before = self.superuser.as_ref().filter(|_| superuser).unwrap_or(&self.ordinary);
+    pub async fn compare(&mut self, owner: &mut Session, glance: Rows, by_superuser: bool) -> Result<Vec<String>> {
+        let (before, sql) = match &self.superuser {
+            Some(before) if by_superuser => (before, superuser()),
+            _ if glance == self.glance => return Ok(Vec::new()),
+            _ => (&self.ordinary, ordinary()),
+        };
+        self.glance = glance;
+        let now = owner.query(sql).await?;
         let differing =
             now.iter().filter(|row| !before.contains(row)).chain(before.iter().filter(|row| !now.contains(row)));
         let mut names: Vec<String> = Vec::new();
@@ -79,6 +88,6 @@ impl Baseline {
                 names.push(name);
             }
         }
-        names
+        Ok(names)
     }
 }

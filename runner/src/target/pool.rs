@@ -13,6 +13,9 @@ use tokio::sync::Semaphore;
 /// How long no lane may come free before that is taken to mean that their cases wait rather than work.
 const PATIENCE: Duration = Duration::from_millis(60);
 
+/// After this many cases for each lane, a run is long enough to pay for lanes that fill a core's idle moments.
+const LONG_RUN: usize = 250;
+
 /// Catalogs grow with every dropped table and nothing vacuums them, so a server is replaced after this many cases.
 const CASES_PER_LANE: usize = 1000;
 
@@ -58,7 +61,7 @@ impl Pool {
     }
 
     /// A seat, with an idle lane or else for a new one. Lanes are added at once up to one per core, and beyond that
-    /// only while cases wait: starting a server costs as much as a dozen quick cases.
+    /// only in a long run or while cases wait: starting a server costs as much as a dozen quick cases.
     pub async fn take(&self, cores: usize) -> (Option<Lane>, Seat) {
         let mut stalled = false;
         loop {
@@ -66,10 +69,11 @@ impl Pool {
                 Ok(permit) => permit,
                 Err(_) => {
                     let own = self.own.load(Relaxed);
-                    if own == 0 || (own < self.most && (stalled || self.all.load(Relaxed) < cores)) {
+                    let before = self.begun.load(Relaxed);
+                    let worth = if before > LONG_RUN * own { cores.saturating_mul(2) } else { cores };
+                    if own == 0 || (own < self.most && (stalled || self.all.load(Relaxed) < worth)) {
                         return (None, self.seat());
                     }
-                    let before = self.begun.load(Relaxed);
                     match tokio::time::timeout(PATIENCE, self.available.acquire()).await {
                         Ok(Ok(permit)) => permit,
                         _ => {

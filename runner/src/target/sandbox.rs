@@ -5,7 +5,10 @@
 
 use crate::text::random;
 use anyhow::{Context, Result};
-use nix::unistd::{Uid, User, geteuid};
+use nix::{
+    sys::wait::{WaitPidFlag, WaitStatus, waitpid},
+    unistd::{Uid, User, geteuid},
+};
 use std::{
     ffi::OsStr,
     fs::{self, DirBuilder, File, Permissions},
@@ -51,12 +54,16 @@ impl Supervisor {
 
 /// On a normal exit, the servers and folders are gone before the process is.
 extern "C" fn finish() {
+    // A log collector outlasts its postmaster by a moment. Adopted, it is not left for a slow init to reap.
+    #[cfg(target_os = "linux")]
+    let _adopts = nix::sys::prctl::set_child_subreaper(true);
     let mut all = std::mem::take(&mut *supervisors());
     all.iter_mut().for_each(Supervisor::release);
     let deadline = Instant::now() + Duration::from_secs(20);
     while all.iter_mut().any(Supervisor::is_working) && Instant::now() < deadline {
         std::thread::sleep(Duration::from_micros(200));
     }
+    while waitpid(None, Some(WaitPidFlag::WNOHANG)).is_ok_and(|status| status != WaitStatus::StillAlive) {}
 }
 
 /// Whom a sandbox's processes run as. `None` is the user; PostgreSQL refuses root.
