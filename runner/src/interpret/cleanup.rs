@@ -86,7 +86,10 @@ async fn release(stage: &mut Stage<'_>, Actor { mut session, endpoint, usual, ..
 
 async fn end_sessions(stage: &mut Stage<'_>) -> Result<()> {
     let (own_server, mut violation) = (stage.seat.is_none(), None);
+    let mut suspects = Vec::new();
     for actor in std::mem::take(&mut stage.actors).into_values() {
+        let may_have_crashed = actor.session.is_closed() || stage.job.case.needs(Need::Superuser);
+        suspects.extend(actor.session.key().filter(|_| may_have_crashed).map(|key| key.pid));
         let released = release(stage, actor).await;
         stage.has_strays |= !matches!(released, Ok(true));
         violation = violation.or(released.err());
@@ -107,6 +110,14 @@ async fn end_sessions(stage: &mut Stage<'_>) -> Result<()> {
             Ok(())
         })
         .await?;
+    }
+    suspects.retain(|pid| !stage.lane.spare.iter().any(|(_, kept)| kept.key().is_some_and(|key| key.pid == *pid)));
+    if let (Site::Shared(cluster, _), false) = (&mut stage.lane.site, suspects.is_empty()) {
+        let reaped = async {
+            cluster.primary.until_reaped(&suspects).await;
+            Ok(())
+        };
+        within(PATIENCE, "waiting for the case's backends to end", reaped).await?;
     }
     Ok(())
 }

@@ -208,6 +208,18 @@ impl Server {
         self.knock().await.map(drop)
     }
 
+    /// Waits until the postmaster has dealt with the end of these backends. One that crashed hangs up on its client
+    /// first, and only then takes the other sessions with it.
+    pub async fn until_reaped(&mut self, backends: &[i32]) {
+        let mut poll = Poll::default();
+        while self.is_running() && backends.iter().any(|pid| kill(Pid::from_raw(*pid), None).is_ok()) {
+            poll.pause().await;
+        }
+        if self.is_running() {
+            _ = self.knock().await;
+        }
+    }
+
     pub async fn promote(&mut self) -> Result<()> {
         let output = self.command("pg_ctl")?.args(["promote", "-W"]).spawn()?.wait_with_output().await?;
         if !output.status.success() {
