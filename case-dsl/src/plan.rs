@@ -154,6 +154,12 @@ impl Case {
         self.needs.contains(&need) || (need == Need::Database && !self.extensions.is_empty())
     }
 
+    /// The time that it declares: what it idles, and what it allows its steps beyond the usual.
+    pub fn declared_ms(&self) -> u64 {
+        let idle = |step: &Step| if let Action::Idle(ms) = step.action { ms } else { 0 };
+        self.steps.iter().map(|step| step.timeout_ms.saturating_sub(DEFAULT_TIMEOUT_MS) + idle(step)).sum()
+    }
+
     /// The names of its sessions, in order of first use.
     pub fn sessions(&self) -> Vec<&str> {
         let of_steps = self.steps.iter().filter(|step| step.action.has_session()).map(|step| step.session.as_str());

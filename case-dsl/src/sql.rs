@@ -80,6 +80,12 @@ fn comment_end(bytes: &[u8], mut at: usize) -> usize {
     }
 }
 
+/// The opening tag of a [`Kind::Body`] token, and the text between its tags.
+pub fn split_body(token: &str) -> (&str, &str) {
+    let (tag, rest) = token.split_at(token[1..].find('$').map_or(token.len(), |at| at + 2));
+    (tag, rest.strip_suffix(tag).unwrap_or(rest))
+}
+
 /// How many dollar-quoted strings, one inside another, are read as code. Any deeper one counts as quoted text.
 const BODY_DEPTH: usize = 8;
 
@@ -95,9 +101,8 @@ fn open_bodies(sql: &str, offset: usize, depth: usize, all: &mut Vec<(Kind, Rang
         let (start, end) = (offset + range.start, offset + range.end);
         match kind {
             Kind::Body if depth > 0 => {
-                let body = &sql[range];
-                let (tag, inside) = body.split_at(body[1..].find('$').map_or(body.len(), |at| at + 2));
-                open_bodies(inside.strip_suffix(tag).unwrap_or(inside), start + tag.len(), depth - 1, all);
+                let (tag, inside) = split_body(&sql[range]);
+                open_bodies(inside, start + tag.len(), depth - 1, all);
             }
             Kind::Body => all.push((Kind::Quoted, start..end)),
             _ => all.push((kind, start..end)),

@@ -21,10 +21,10 @@ pub fn folder(input: &LitStr) -> Result<TokenStream> {
     if paths.is_empty() {
         return Err(error(format!("{} holds no manifests, so there would be nothing to test", folder.display())));
     }
-    let (mut names, mut code) = (Names::default(), TokenStream::new());
+    let (mut names, mut code, mut ahead) = (Names::default(), TokenStream::new(), TokenStream::new());
     for path in &paths {
         match load::load_file(path) {
-            Ok(plan) => code.extend(manifest(path, &plan, &mut names)),
+            Ok(plan) => code.extend(manifest(path, &plan, &mut names, &mut ahead)),
             Err(faults) => {
                 code.extend(faults.problems.iter().map(|one| error(faults.render(one)).into_compile_error()))
             }
@@ -34,6 +34,12 @@ pub fn folder(input: &LitStr) -> Result<TokenStream> {
         (folder.to_string_lossy(), paths.iter().filter_map(|path| Some(path.file_name()?.to_string_lossy())));
     Ok(quote! {
         #code
+
+        #[cfg(test)]
+        #[allow(non_snake_case, clippy::all, clippy::pedantic)]
+        mod ahead {
+            #ahead
+        }
 
         #[test]
         fn every_manifest_is_compiled() {
@@ -50,7 +56,23 @@ fn prelude() -> TokenStream {
     }
 }
 
-fn manifest(path: &Path, Plan { header, cases }: &Plan, names: &mut Names) -> TokenStream {
+/// Tests start in order of name. So that none is left to run alone at the end, the test of a case that declares a second
+/// or more goes in the module `ahead`.
+fn goes_ahead(case: &Case) -> bool {
+    case.declared_ms() >= 1000
+}
+
+/// A case's test, from the paths of its manifest's module and of its own.
+fn test(manifest: &TokenStream, own: &TokenStream) -> TokenStream {
+    quote! {
+        #[test]
+        fn holds() {
+            ::pgcase_runner::harness::test(#manifest::FILE, #manifest::header(), #own::plan());
+        }
+    }
+}
+
+fn manifest(path: &Path, Plan { header, cases }: &Plan, names: &mut Names, ahead: &mut TokenStream) -> TokenStream {
     let (code, stem) = (header.sqlstate.as_str(), path.file_stem().unwrap_or_default().to_string_lossy());
     let parts =
         [Some(code), header.condition_name.as_deref(), Some(&*stem).filter(|stem| !stem.eq_ignore_ascii_case(code))];
@@ -58,7 +80,14 @@ fn manifest(path: &Path, Plan { header, cases }: &Plan, names: &mut Names) -> To
     let mut inner = Names::default();
     inner.take("alloc");
     inner.take("case_dsl");
-    let cases = cases.iter().zip(inner.take_all(&header.case_ids)).map(|(one, name)| case(one, &name));
+    let named: Vec<_> = cases.iter().zip(inner.take_all(&header.case_ids)).collect();
+    let cases = named.iter().map(|(one, name)| case(one, name));
+    let slow: Vec<_> = named.iter().filter(|(one, _)| goes_ahead(one)).map(|(_, name)| name).collect();
+    if !slow.is_empty() {
+        let there = quote!(super::super::super::#name);
+        let tests = slow.iter().map(|case| test(&there, &quote!(#there::#case)));
+        ahead.extend(quote!(mod #name { #(mod #slow { #tests })* }));
+    }
     let (prelude, file, env) = (prelude(), path.to_string_lossy(), CrateEnv::default());
     let (sqlstate, condition, header) =
         (header.sqlstate.bake(&env), header.condition_name.as_deref().bake(&env), header.bake(&env));
@@ -101,6 +130,7 @@ fn case(case: &Case, name: &Ident) -> TokenStream {
     let steps: Vec<String> = case.steps.iter().enumerate().map(step_name).collect();
     let (session_variants, step_variants, indexes) = (variants(&sessions), variants(&steps), 0..steps.len());
     let about = format!("The case `{id}`.");
+    let test = (!goes_ahead(case)).then(|| test(&quote!(super), &quote!(self)));
     quote! {
         #[doc = #about]
         pub mod #name {
@@ -148,10 +178,7 @@ fn case(case: &Case, name: &Ident) -> TokenStream {
                 harness::run(super::FILE, super::header(), plan())
             }
 
-            #[test]
-            fn holds() {
-                harness::test(super::FILE, super::header(), plan());
-            }
+            #test
         }
     }
 }

@@ -11,7 +11,7 @@ use anyhow::{Result, anyhow};
 use case_dsl::{
     VersionRange,
     evidence::{CaseResult, Status},
-    plan::{Action, Case, DEFAULT_TIMEOUT_MS, Header, Plan, Step},
+    plan::{Action, Case, Header, Plan, Step},
 };
 use futures_util::{StreamExt, stream};
 use std::{
@@ -100,7 +100,8 @@ pub struct Runner {
 
 /// A manifest whose cases are under way.
 struct Underway {
-    manifest: Manifest,
+    origin: Origin,
+    header: Header,
     left: Cell<usize>,
     results: RefCell<Vec<Results>>,
 }
@@ -183,15 +184,19 @@ impl Runner {
         state.borrow_mut().0(Event::Planned(manifests.iter().map(count).sum()));
 
         let jobs = manifests.into_iter().take_while(|_| !*self.interrupted.borrow()).flat_map(|manifest| {
-            let underway = Rc::new(Underway { left: count(&manifest).into(), manifest, results: RefCell::default() });
-            (0..underway.manifest.plan.cases.len()).flat_map(move |index| {
-                let (underway, Plan { header, cases }) = (underway.clone(), &underway.manifest.plan);
-                self.targets_of(header, &cases[index]).into_iter().map(move |spec| (underway.clone(), index, spec))
+            let left = count(&manifest).into();
+            let Manifest { origin, plan: Plan { header, cases } } = manifest;
+            let underway = Rc::new(Underway { origin, header, left, results: RefCell::default() });
+            // Each case is freed once it has run, which makes room for its results.
+            cases.into_iter().map(Rc::new).flat_map(move |case| {
+                let underway = underway.clone();
+                let targets = self.targets_of(&underway.header, &case);
+                targets.into_iter().map(move |spec| (underway.clone(), case.clone(), spec))
             })
         });
-        let run = async |(underway, index, spec): (Rc<Underway>, usize, Spec)| {
-            let Manifest { origin, plan: Plan { header, cases } } = &underway.manifest;
-            let (slot, case, mut interrupted) = (self.slot(&spec.source), &cases[index], self.interrupted.subscribe());
+        let run = async |(underway, case, spec): (Rc<Underway>, Rc<Case>, Spec)| {
+            let Underway { origin, header, .. } = &*underway;
+            let (slot, case, mut interrupted) = (self.slot(&spec.source), &*case, self.interrupted.subscribe());
             let opened = tokio::select! {
                 biased;
                 _ = interrupted.wait_for(|stop| *stop) => None,
@@ -254,19 +259,16 @@ impl Runner {
     }
 }
 
-/// A guess from what the case declares: the time that it allows itself beyond the usual, then whether it waits at all.
+/// A guess from the time that the case declares, then from whether it waits at all.
 fn slowness(case: &Case) -> (u64, bool) {
-    let idle = |step: &Step| if let Action::Idle(ms) = step.action { ms } else { 0 };
-    let extra = case.steps.iter().map(|step| step.timeout_ms.saturating_sub(DEFAULT_TIMEOUT_MS) + idle(step)).sum();
-    (
-        extra,
-        case.server.is_some()
-            || case.steps.iter().any(|step| step.action.is_pending() || step.action == Action::WaitClosed),
-    )
+    let waits = |step: &Step| step.action.is_pending() || step.action == Action::WaitClosed;
+    (case.declared_ms(), case.server.is_some() || case.steps.iter().any(waits))
 }
 
 impl Underway {
-    fn keep(&self, label: &str, facts: &Facts, result: CaseResult) {
+    fn keep(&self, label: &str, facts: &Facts, mut result: CaseResult) {
+        result.assertions.shrink_to_fit();
+        result.observed.steps.shrink_to_fit();
         let mut all = self.results.borrow_mut();
         match all.iter_mut().find(|results| results.target == label) {
             Some(results) => results.cases.push(result),

@@ -1,5 +1,9 @@
 //! What an evidence folder holds, learnt without keeping any results in memory.
 
+use super::{
+    has_marker,
+    skim::{Heading, Skimmed},
+};
 use anyhow::{Context, Result, ensure};
 use case_dsl::{
     SqlState,
@@ -7,7 +11,7 @@ use case_dsl::{
     load,
 };
 use rayon::prelude::*;
-use serde::{Deserialize, de::IgnoredAny};
+use serde::de::IgnoredAny;
 use std::{
     collections::BTreeMap,
     fs::{self, File},
@@ -35,7 +39,7 @@ impl Listing {
 
 /// Whether a file is sound JSON that pgcase did not write. Evidence that was cut short is damaged, not foreign.
 pub(super) fn is_foreign(bytes: &[u8]) -> bool {
-    !String::from_utf8_lossy(bytes).contains("\"pgcase/") && serde_json::from_slice::<IgnoredAny>(bytes).is_ok()
+    !has_marker(bytes) && serde_json::from_slice::<IgnoredAny>(bytes).is_ok()
 }
 
 /// A target as evidence describes it. The order is by version, with PostgreSQL's own builds first.
@@ -58,28 +62,6 @@ pub struct Document {
 impl Document {
     /// `None` for a file that is not evidence.
     fn skim(path: &Path) -> Result<Option<Self>> {
-        #[derive(Deserialize)]
-        struct Skimmed {
-            sqlstate: SqlState,
-            runtime: Vec<Heading>,
-        }
-        #[derive(Deserialize)]
-        struct Heading {
-            format: String,
-            target: String,
-            server_version: String,
-            server_version_num: u32,
-            case_manifest: CaseManifest,
-            result: Outcome,
-        }
-        #[derive(Deserialize)]
-        struct Outcome {
-            environment: Environment,
-        }
-        #[derive(Deserialize)]
-        struct Environment {
-            target_kind: String,
-        }
         let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
         let damaged = || format!("{} is damaged, or from another release of pgcase", path.display());
         let Skimmed { sqlstate, runtime } = match serde_json::from_slice(&bytes) {

@@ -8,6 +8,7 @@ pub mod diff;
 pub mod folder;
 #[cfg(feature = "cli")]
 mod noise;
+mod skim;
 mod store;
 #[cfg(feature = "cli")]
 pub mod verify;
@@ -53,8 +54,17 @@ pub fn read(path: &Path) -> Result<Evidence> {
 }
 
 fn parse(bytes: &[u8], path: &Path) -> Result<Evidence> {
-    let foreign = || format!("{} is not evidence that this pgcase wrote", path.display());
-    let evidence: Evidence = serde_json::from_slice(bytes).with_context(foreign)?;
-    ensure!(!evidence.runtime.is_empty() && evidence.runtime.iter().all(|record| record.format == FORMAT), foreign());
+    let evidence: Evidence = serde_json::from_slice(bytes).with_context(|| foreign(path))?;
+    let is_own = !evidence.runtime.is_empty() && evidence.runtime.iter().all(|record| record.format == FORMAT);
+    ensure!(is_own, foreign(path));
     Ok(evidence)
+}
+
+fn foreign(path: &Path) -> String {
+    format!("{} is not evidence that this pgcase wrote", path.display())
+}
+
+/// Whether the text names an evidence format of any release.
+fn has_marker(bytes: &[u8]) -> bool {
+    String::from_utf8_lossy(bytes).contains("\"pgcase/")
 }

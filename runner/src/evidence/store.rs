@@ -2,8 +2,11 @@
 //!
 //! Raw files are named after their content and written first. One rename then puts in the document that names them.
 
-use super::Origin;
-use anyhow::{Context, Result, bail};
+use super::{
+    Origin, foreign, has_marker,
+    skim::{Heading, Skimmed},
+};
+use anyhow::{Context, Result, bail, ensure};
 use case_dsl::{
     document::sha256,
     evidence::{
@@ -11,14 +14,18 @@ use case_dsl::{
     },
     plan::Header,
 };
+use digest_io::IoWrapper;
+use serde::Serialize;
+use sha2::{Digest, Sha256};
 use std::{
     collections::HashMap,
     fs::{self, File},
-    io::{self, BufWriter, ErrorKind, Write},
+    io::{self, BufRead, BufReader, BufWriter, ErrorKind, Write},
     path::{Path, PathBuf},
 };
 
 const RAW: &str = "raw";
+const BUFFER: usize = 64 << 10;
 /// Only the holder of the folder's lock writes it, so one name does, and a killed run leaves no pile of them.
 const UNFINISHED: &str = ".pgcase-unfinished";
 
@@ -34,11 +41,30 @@ pub struct Store {
     run_id: String,
 }
 
-fn read_if_there(path: &Path) -> io::Result<Option<Vec<u8>>> {
-    match fs::read(path) {
+fn open_if_there(path: &Path) -> io::Result<Option<BufReader<File>>> {
+    match File::open(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        read => read.map(Some),
+        opened => opened.map(BufReader::new).map(Some),
     }
+}
+
+/// Only a quick look. `Store::add` reads the file to its end before it writes.
+fn looks_foreign(path: &Path) -> io::Result<bool> {
+    let Some(file) = open_if_there(path)? else { return Ok(false) };
+    for line in file.split(b'\n') {
+        if has_marker(&line?) {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+/// What the document at this path says of its records, if there is one.
+fn headings(path: &Path) -> Result<Vec<Heading>> {
+    let Some(file) = open_if_there(path)? else { return Ok(Vec::new()) };
+    let Skimmed { runtime, .. } = serde_json::from_reader(file).with_context(|| foreign(path))?;
+    ensure!(!runtime.is_empty() && runtime.iter().all(|record| record.format == FORMAT), foreign(path));
+    Ok(runtime)
 }
 
 /// A file name that the readers of the folder will look at.
@@ -53,11 +79,7 @@ impl Store {
         let advice =
             || format!("cannot write evidence to {}; choose another folder with --out or PGCASE_OUT", folder.display());
         for path in origins.into_iter().map(|origin| folder.join(document_name(origin))) {
-            // Only a quick look. `add` reads the file in full before it writes.
-            if read_if_there(&path)
-                .with_context(advice)?
-                .is_some_and(|bytes| !String::from_utf8_lossy(&bytes).contains("\"pgcase/"))
-            {
+            if looks_foreign(&path).with_context(advice)? {
                 bail!(
                     "{} is not pgcase's evidence and will not be written over; choose another folder with --out or PGCASE_OUT",
                     path.display()
@@ -110,30 +132,33 @@ impl Store {
                 .map(|path| path.to_string_lossy().into()),
             derived: header.document.derived.clone(),
         };
-        let (path, mut records) = self.find(&document_name(origin), &manifest)?;
+        let (path, mut earlier) = self.find(&document_name(origin), &manifest)?;
         let outdated: Vec<_> =
-            records.iter().flat_map(|record| [record.raw_path.clone(), record.summary_path.clone()]).collect();
-        records.retain(|record| record.case_manifest.sha256 == manifest.sha256);
-        if let Some(earlier) = records.first().filter(|_| source.as_ref() == Some(&path)) {
+            earlier.iter().flat_map(|record| [record.raw_path.clone(), record.summary_path.clone()]).collect();
+        earlier.retain(|record| record.case_manifest.sha256 == manifest.sha256);
+        if let Some(earlier) = earlier.first().filter(|_| source.as_ref() == Some(&path)) {
             manifest = earlier.case_manifest.clone();
         }
+        // Earlier results are read only if some of them stay.
+        let is_replaced = |record: &Heading| {
+            results.iter().any(|new| new.target == record.target && new.cases.len() == header.case_ids.len())
+        };
+        let mut records = if earlier.iter().all(is_replaced) { Vec::new() } else { super::read(&path)?.runtime };
+        records.retain(|record| record.case_manifest.sha256 == manifest.sha256);
         let stem = path.file_stem().unwrap_or_default().to_string_lossy().chars().take(40).collect::<String>();
         for results in results {
             let earlier =
                 records.iter().position(|record| record.target == results.target).map(|at| records.swap_remove(at));
             let mut record = self.record(header, manifest.clone(), results, earlier);
-            let mut write = |kind: &str, bytes: Vec<u8>| {
-                let hash = sha256(&bytes);
-                let name = format!("{RAW}/{stem}.{}.{}.{kind}.json", record.target, &hash[..12]);
-                if !outdated.contains(&name) {
-                    written.push(self.folder.join(&name));
-                    fs::write(self.folder.join(&name), bytes)?;
-                }
-                io::Result::Ok((name, hash))
+            let mut raw = RawFiles {
+                store: self,
+                prefix: format!("{RAW}/{stem}.{}", record.target),
+                outdated: &outdated,
+                written,
             };
-            let (raw_path, raw_sha256) = write("raw", serde_json::to_vec(&record.result)?)?;
+            let (raw_path, raw_sha256) = raw.write("raw", &record.result)?;
             let summary = case_dsl::evidence::Summary { raw_sha256: &raw_sha256, ..record.summary() };
-            (record.summary_path, record.summary_sha256) = write("summary", serde_json::to_vec(&summary)?)?;
+            (record.summary_path, record.summary_sha256) = raw.write("summary", &summary)?;
             (record.raw_path, record.raw_sha256) = (raw_path, raw_sha256);
             records.push(record);
         }
@@ -150,16 +175,12 @@ impl Store {
 
     /// The manifest's document and its records. Where another manifest that still exists has the file name, this
     /// one's gets a mark of its path.
-    fn find(&self, name: &str, manifest: &CaseManifest) -> Result<(PathBuf, Vec<Record>)> {
-        let records = |path: &Path| match read_if_there(path)? {
-            Some(bytes) => super::parse(&bytes, path).map(|evidence| evidence.runtime),
-            None => Ok(Vec::new()),
-        };
+    fn find(&self, name: &str, manifest: &CaseManifest) -> Result<(PathBuf, Vec<Heading>)> {
         let plain = self.folder.join(name);
         let mark = sha256(manifest.path.as_deref().unwrap_or_default().as_bytes());
         let marked = plain.with_extension(format!("{}.json", &mark[..8]));
         if !marked.exists() {
-            let found = records(&plain)?;
+            let found = headings(&plain)?;
             let is_another = |theirs: &CaseManifest| {
                 let exists = theirs.path.as_ref().is_none_or(|path| self.folder.join(path).exists());
                 exists
@@ -171,7 +192,7 @@ impl Store {
                 return Ok((plain, found));
             }
         }
-        Ok((marked.clone(), records(&marked)?))
+        Ok((marked.clone(), headings(&marked)?))
     }
 
     /// A record without its raw files. Earlier results stay if they came from the same server as the new ones.
@@ -216,9 +237,40 @@ impl Store {
     }
 }
 
+/// Writes the files that one record names.
+struct RawFiles<'a> {
+    store: &'a Store,
+    prefix: String,
+    /// The names of those that are there already.
+    outdated: &'a [String],
+    written: &'a mut Vec<PathBuf>,
+}
+
+impl RawFiles<'_> {
+    /// Returns the file's name and its SHA-256. The content is serialised twice, so that it is never in memory whole.
+    fn write(&mut self, kind: &str, content: &impl Serialize) -> Result<(String, String)> {
+        let mut hasher = IoWrapper(Sha256::new());
+        write_json(&mut hasher, content)?;
+        let hash = hex::encode(hasher.0.finalize());
+        let name = format!("{}.{}.{kind}.json", self.prefix, &hash[..12]);
+        if !self.outdated.contains(&name) {
+            let path = self.store.folder.join(&name);
+            self.written.push(path.clone());
+            write_json(File::create(path)?, content)?;
+        }
+        Ok((name, hash))
+    }
+}
+
+fn write_json(to: impl Write, content: &impl Serialize) -> io::Result<()> {
+    let mut to = BufWriter::with_capacity(BUFFER, to);
+    serde_json::to_writer(&mut to, content)?;
+    to.flush()
+}
+
 /// The manifest's text with `runtime` as its last key.
 fn write_document(path: &Path, header: &Header, runtime: &[Record]) -> Result<()> {
-    #[derive(serde::Serialize)]
+    #[derive(Serialize)]
     struct Tail<'a> {
         runtime: &'a [Record],
     }
@@ -233,7 +285,7 @@ fn write_document(path: &Path, header: &Header, runtime: &[Record]) -> Result<()
             self.0.flush()
         }
     }
-    let mut file = BufWriter::with_capacity(64 << 10, File::create(path)?);
+    let mut file = BufWriter::with_capacity(BUFFER, File::create(path)?);
     file.write_all(header.document.json.strip_suffix("\n}").context("the manifest is not an object")?.as_bytes())?;
     serde_json::to_writer_pretty(Joined(&mut file, false), &Tail { runtime })?;
     writeln!(file)?;

@@ -5,6 +5,7 @@ mod cleanup;
 mod control;
 mod pooling;
 mod redact;
+mod release;
 mod skip;
 mod stage;
 mod steps;

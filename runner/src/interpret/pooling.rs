@@ -144,10 +144,7 @@ fn gather(sql: &str, depth: usize, own: &mut Vec<String>, nested: &mut Vec<Strin
                 own.extend((!words.is_empty()).then(|| std::mem::take(&mut words).join(" ")));
                 continue;
             }
-            Kind::Body => {
-                let tag = &text[..text[1..].find('$').map_or(text.len(), |at| at + 2)];
-                text[tag.len()..].strip_suffix(tag).unwrap_or(&text[tag.len()..]).to_owned()
-            }
+            Kind::Body => case_dsl::sql::split_body(&text).1.to_owned(),
             Kind::Quoted if text.starts_with(['-', '/']) => continue,
             Kind::Quoted if !text.starts_with('"') => {
                 let quoted = text.split_once('\'').map_or("", |(_, rest)| rest.strip_suffix('\'').unwrap_or(rest));

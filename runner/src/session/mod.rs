@@ -78,6 +78,28 @@ pub struct Session {
     pub port: u16,
 }
 
+/// A message that is answered and changes nothing.
+fn close_nothing() -> Message {
+    Message::Close(Named::Statement("pgcase_fence".into()))
+}
+
+/// An error is no such reply: a server may say at any time why it ends a session.
+fn nothing_unasked<'a>(replies: impl IntoIterator<Item = &'a Reply>) -> Result<()> {
+    match replies.into_iter().find(|reply| **reply != Reply::ErrorResponse) {
+        Some(reply) => bail!(Violation(format!("the server sent {reply:?}, which nothing had asked for"))),
+        None => Ok(()),
+    }
+}
+
+/// The outcome of a request of the runner's own.
+fn rows(answer: Answer) -> Result<Rows> {
+    match answer.errors.first() {
+        Some(error) => bail!("{error}"),
+        None if answer.closed => bail!("the server closed the connection"),
+        None => Ok(answer.rows.unwrap_or_default()),
+    }
+}
+
 impl Session {
     /// Logs in. A refusal is not an `Err`: it is a closed session whose answer holds the server's error.
     pub async fn open(endpoint: &Endpoint) -> Result<Self> {
@@ -138,7 +160,7 @@ impl Session {
         if let Some(name) = self.transaction_name.as_ref().filter(|_| request.preamble.replies > 0) {
             request = request.with_local("application_name", name);
         }
-        self.recorder.hide(request.preamble);
+        self.recorder.expect(&request);
         self.exchange.queue(request)
     }
 
@@ -166,7 +188,7 @@ impl Session {
         let last = if self.exchange.is_ready() { Message::Sync } else { Message::Flush };
         let own = if last == Message::Sync { 2 } else { 1 };
         let (before, status) = (self.recorder.answer.replies.len(), self.recorder.answer.status);
-        self.send(Request::wire(vec![Message::Close(Named::Statement("pgcase_fence".into())), last]))?;
+        self.send(Request::wire(vec![close_nothing(), last]))?;
         self.finish().await?;
         let answer = &mut self.recorder.answer;
         if let Some(at) = answer.replies[before..].iter().rposition(|reply| *reply == Reply::CloseComplete) {
@@ -190,12 +212,7 @@ impl Session {
     pub async fn run(&mut self, request: Request) -> Result<Rows> {
         self.send(request)?;
         within(PATIENCE, "the answer", self.finish()).await?;
-        let answer = self.take();
-        match answer.errors.first() {
-            Some(error) => bail!("{error}"),
-            None if answer.closed => bail!("the server closed the connection"),
-            None => Ok(answer.rows.unwrap_or_default()),
-        }
+        rows(self.take())
     }
 
     pub async fn query(&mut self, sql: impl Into<String>) -> Result<Rows> {
@@ -209,18 +226,13 @@ impl Session {
 
     /// Resets the session. A reply beyond the answer to that is a [`Violation`].
     pub async fn discard(&mut self) -> Result<()> {
-        let outcome = self.query("DISCARD ALL").await;
-        // If an earlier statement was answered twice, that was its double, and the real answer is still to come.
-        within(PATIENCE, "the answer", self.fence()).await?;
-        self.nothing_unasked().and(outcome.map(drop))
-    }
-
-    /// An error is no such reply: a server may say at any time why it ends a session.
-    fn nothing_unasked(&mut self) -> Result<()> {
-        match self.take().replies.iter().find(|reply| **reply != Reply::ErrorResponse) {
-            Some(reply) => bail!(Violation(format!("the server sent {reply:?}, which nothing had asked for"))),
-            None => Ok(()),
-        }
+        // If an earlier statement was answered twice, its double comes first, and the real answer where Close's is due.
+        self.send(Request::wire(vec![Message::Query("DISCARD ALL".into()), close_nothing(), Message::Sync]))?;
+        within(PATIENCE, "the answer", self.finish()).await?;
+        let answer = self.take();
+        let later = answer.replies.iter().skip_while(|reply| **reply != Reply::ReadyForQuery);
+        nothing_unasked(later.filter(|reply| !matches!(reply, Reply::CloseComplete | Reply::ReadyForQuery)))?;
+        rows(answer).map(drop)
     }
 
     /// Drops the connection, as a client that dies would.
@@ -235,7 +247,7 @@ impl Session {
         self.take();
         self.exchange.terminate();
         within(PATIENCE, "closing a session", self.until_closed()).await?;
-        if owed_nothing { self.nothing_unasked() } else { Ok(()) }
+        if owed_nothing { nothing_unasked(&self.take().replies) } else { Ok(()) }
     }
 
     /// Sends a cancel request, and waits for the server to hang up, which it does once it has passed it on.

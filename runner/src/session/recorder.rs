@@ -1,6 +1,10 @@
 //! Gathers the server's messages into a step's answer, in bounded memory.
 
-use super::{Key, frames::Frame, request::Preamble};
+use super::{
+    Key,
+    frames::Frame,
+    request::{Preamble, Request},
+};
 use crate::text::decode;
 use anyhow::{Context, Result, bail, ensure};
 use bytes::Buf;
@@ -27,6 +31,7 @@ pub struct Recorder {
     /// Whether the server has said that it ends the session.
     pub fatal: bool,
     preamble: Preamble,
+    all_rows: bool,
     /// Whether `answer.rows` and `answer.tag` belong to a statement that is over.
     ended: bool,
     row_bytes: usize,
@@ -35,8 +40,8 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    pub fn hide(&mut self, preamble: Preamble) {
-        self.preamble = preamble;
+    pub fn expect(&mut self, request: &Request) {
+        (self.preamble, self.all_rows) = (request.preamble, request.all_rows);
     }
 
     pub fn take(&mut self) -> Answer {
@@ -103,13 +108,14 @@ impl Recorder {
         use Reply::*;
         // An error does not start a new statement: it may be the commit of the last one failing, whose rows stay.
         if self.ended
+            && !self.all_rows
             && matches!(reply, RowDescription | CopyOutResponse | DataRow | CommandComplete | EmptyQueryResponse)
         {
             (self.answer.rows, self.answer.tag, self.row_bytes, self.ended) = (None, None, 0, false);
             self.answer.cut.retain(|cut| !matches!(cut, Cut::Rows | Cut::Tag));
         }
         match reply {
-            RowDescription | CopyOutResponse => self.answer.rows = Some(Vec::new()),
+            RowDescription | CopyOutResponse if !self.all_rows => self.answer.rows = Some(Vec::new()),
             DataRow | CopyData => {
                 let rows = self.answer.rows.get_or_insert_default();
                 if frame.cut || !has_room(rows.len(), &mut self.row_bytes, frame) {

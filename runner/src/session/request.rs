@@ -17,6 +17,8 @@ pub struct Request {
     /// What to send if the server asks for COPY data. `None` leaves that to later messages.
     copy_in: Option<Vec<Message>>,
     pub(super) preamble: Preamble,
+    /// Whether the answer has the rows of every statement, and not only of the last.
+    pub(super) all_rows: bool,
 }
 
 /// The part of a request that the runner put before the case's own text, and that the answer leaves out.
@@ -36,7 +38,7 @@ fn prepared(sql: String, params: Vec<Param>) -> [Message; 2] {
 
 impl Request {
     pub fn wire(messages: Vec<Message>) -> Self {
-        Self { messages, copy_in: None, preamble: Preamble::default() }
+        Self { messages, copy_in: None, preamble: Preamble::default(), all_rows: false }
     }
 
     pub fn simple(sql: String) -> Self {
@@ -53,6 +55,10 @@ impl Request {
         let messages = prepared(sql, params).into_iter().chain(rest).collect();
         // A server that waits for COPY data ignores the first Sync.
         Self { copy_in: Some(vec![no_data(), Message::Sync]), ..Self::wire(messages) }
+    }
+
+    pub fn with_all_rows(self) -> Self {
+        Self { all_rows: true, ..self }
     }
 
     /// Sets the search path for the transaction that this request starts, and no longer.

@@ -53,6 +53,16 @@ impl Factory {
 
     /// Lays out a cluster's folders. `hba` is the spec's, with its names filled in.
     pub async fn prepare(&self, spec: &manifest::Server, hba: &[String], password: String) -> Result<Cluster> {
+        let mut cluster = self.core(spec, hba, password).await?;
+        cluster.add(Part::Postgres).await?;
+        if spec.standby {
+            cluster.add_other_databases().await?;
+        }
+        Ok(cluster)
+    }
+
+    /// A cluster that can start, and has no database to log in to yet.
+    async fn core(&self, spec: &manifest::Server, hba: &[String], password: String) -> Result<Cluster> {
         let sandbox = Arc::new(Sandbox::new(self.account)?);
         let bytes = |(bytes, times): (Vec<u8>, u64)| bytes.repeat(times as usize);
         let env = spec.env.iter().map(|(name, value)| {
@@ -67,26 +77,17 @@ impl Factory {
         let primary = server("primary").await?;
         // A copy of a cluster that was shut down cleanly is a base backup of it.
         let standby = if spec.standby { Some(server("standby").await?) } else { None };
-        let mut cluster = Cluster {
-            primary,
-            standby,
-            password,
-            template: self.template.clone(),
-            sandbox,
-            has_other_databases: false,
-        };
-        if spec.standby {
-            cluster.add_other_databases().await?;
-        }
-        Ok(cluster)
+        Ok(Cluster { primary, standby, password, template: self.template.clone(), sandbox, has_other_databases: false })
     }
 
     /// Starts a server for cases to share, and opens its owner connection.
     pub async fn shared(&self) -> Result<(Cluster, Session)> {
-        let mut cluster = self.prepare(&manifest::Server::default(), &[], random::<24>()).await?;
-        // A crash must end it, so that no later case meets it in recovery.
-        cluster.primary.configure([("restart_after_crash", "off")])?;
-        let owner = cluster.start().await?;
+        let mut cluster = self.core(&manifest::Server::default(), &[], random::<24>()).await?;
+        let Cluster { primary, sandbox, .. } = &mut cluster;
+        primary.configure(config::shared(self.template.major))?;
+        let database = copy(&self.template, Part::Postgres, sandbox, primary.data.clone());
+        tokio::try_join!(database, start(primary))?;
+        let owner = cluster.admit().await?;
         Ok((cluster, owner))
     }
 }
@@ -101,9 +102,7 @@ async fn start(server: &mut Server) -> Result<()> {
 impl Cluster {
     pub async fn start(&mut self) -> Result<Session> {
         start(&mut self.primary).await?;
-        let mut owner = Session::connect(&self.owner(Node::Primary)?).await?;
-        let set = |role| format!("ALTER ROLE {role} PASSWORD '{}';", roles::verifier(&self.password));
-        owner.query(set(ORDINARY) + &set(SUPERUSER)).await?;
+        let owner = self.admit().await?;
         if let Some(standby) = &mut self.standby {
             let upstream =
                 format!("host=127.0.0.1 port={} user={SUPERUSER} password={}", self.primary.port, self.password);
@@ -120,16 +119,25 @@ impl Cluster {
         Ok(owner)
     }
 
+    /// Opens the owner connection, and gives the other roles their password.
+    async fn admit(&mut self) -> Result<Session> {
+        let mut owner = Session::connect(&self.owner(Node::Primary)?).await?;
+        let set = |role| format!("ALTER ROLE {role} PASSWORD '{}';", roles::verifier(&self.password));
+        owner.query(set(ORDINARY) + &set(SUPERUSER)).await?;
+        Ok(owner)
+    }
+
+    async fn add(&mut self, part: Part) -> Result<()> {
+        for server in [Some(&self.primary), self.standby.as_ref()].into_iter().flatten() {
+            copy(&self.template, part, &self.sandbox, server.data.clone()).await?;
+        }
+        Ok(())
+    }
+
     /// Copies template0 and template1 in. A server does not look at their files until someone reaches for them.
     pub async fn add_other_databases(&mut self) -> Result<()> {
         if !std::mem::replace(&mut self.has_other_databases, true) {
-            for data in [Some(&self.primary), self.standby.as_ref()]
-                .map(|server| server.map(|server| server.data.clone()))
-                .into_iter()
-                .flatten()
-            {
-                copy(&self.template, Part::OtherDatabases, &self.sandbox, data).await?;
-            }
+            self.add(Part::OtherDatabases).await?;
         }
         Ok(())
     }
@@ -152,19 +160,20 @@ impl Cluster {
         self.endpoint(node, role, self.password.clone())
     }
 
-    /// The owner is exempt from the settings that a case may give its server to make sessions fail.
+    /// The owner is exempt from the settings that a case may give its server to make sessions fail. It has no use
+    /// for notices.
     pub fn owner(&mut self, node: Node) -> Result<Endpoint> {
         let exempt = [
+            (10, "client_min_messages", "error"),
             (10, "default_transaction_read_only", "off"),
             (10, "statement_timeout", "0"),
             (10, "exit_on_error", "off"),
             (14, "idle_session_timeout", "0"),
             (17, "transaction_timeout", "0"),
         ];
-        let (major, endpoint) =
-            (self.template.major, self.endpoint(node, OWNER, self.template.owner_password.clone())?);
-        let exempt = exempt.into_iter().filter(|(since, ..)| major >= *since);
-        Ok(exempt.fold(endpoint, |endpoint, (_, name, value)| endpoint.with_setting(name, value)))
+        let endpoint = self.endpoint(node, OWNER, self.template.owner_password.clone())?;
+        let exempt = config::of_major(&exempt, self.template.major);
+        Ok(exempt.fold(endpoint, |endpoint, (name, value)| endpoint.with_setting(name, value)))
     }
 }
 

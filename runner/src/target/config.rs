@@ -3,8 +3,11 @@
 use super::roles::OWNER;
 use std::fmt::Write;
 
-/// What differs from PostgreSQL's defaults, and the oldest major that has each setting.
-const SETTINGS: [(u32, &str, &str); 28] = [
+/// The oldest major that it is for, its name and its value.
+type Setting = (u32, &'static str, &'static str);
+
+/// What differs from PostgreSQL's defaults.
+const SETTINGS: [Setting; 28] = [
     (10, "listen_addresses", "127.0.0.1"),
     (10, "unix_socket_directories", ""),
     // What initdb would have chosen, whatever the host is like.
@@ -38,8 +41,25 @@ const SETTINGS: [(u32, &str, &str); 28] = [
     (10, "log_line_prefix", ""),
 ];
 
+/// What a server that cases share has besides.
+const SHARED: [Setting; 2] = [
+    // A crash must end it, so that no later case meets it in recovery.
+    (10, "restart_after_crash", "off"),
+    // Saves each backend mapping a file for the statistics.
+    (15, "min_dynamic_shared_memory", "4MB"),
+];
+
+/// The names and values of those that this major has.
+pub fn of_major(settings: &[Setting], major: u32) -> impl Iterator<Item = (&'static str, &'static str)> {
+    settings.iter().filter(move |(since, ..)| major >= *since).map(|(_, name, value)| (*name, *value))
+}
+
 pub fn base(major: u32) -> String {
-    lines(SETTINGS.iter().filter(|(since, ..)| major >= *since).map(|(_, name, value)| (*name, *value)))
+    lines(of_major(&SETTINGS, major))
+}
+
+pub fn shared(major: u32) -> impl Iterator<Item = (&'static str, &'static str)> {
+    of_major(&SHARED, major)
 }
 
 pub fn lines<'a>(settings: impl IntoIterator<Item = (&'a str, &'a str)>) -> String {

@@ -1,33 +1,23 @@
 //! Finds what a case left on a shared server, by comparing the server with how it was.
 
-use super::roles::{ORDINARY, SUPERUSER};
-use crate::session::{Rows, Session};
+use crate::session::{Request, Rows, Session};
 use anyhow::Result;
 
-/// Rows of a description and a value that changes with the thing.
 pub struct Baseline {
+    /// The rows of [`GLANCE`].
     glance: Rows,
-    /// Of what an ordinary role can change.
-    ordinary: Rows,
-    /// Of that and what a superuser can, taken before the first case that needs it.
+    /// The rows of [`superuser`], taken before the first case that needs it.
     superuser: Option<Rows>,
 }
 
-/// Changes whenever `ordinary` does. Dropping a schema makes the server plan every statement again, so what runs
-/// after each case is kept to three plain scans.
-const GLANCE: &str = "SELECT xmin FROM pg_shdepend UNION ALL SELECT xmin FROM pg_authid WHERE rolcanlogin \
-                      UNION ALL SELECT xmin FROM pg_db_role_setting";
+/// All that an ordinary role can change: what roles own or are granted, their settings, and the roles. Dropping a schema
+/// makes the server plan every statement again, and COPY needs no plan.
+const GLANCE: &str = "COPY pg_shdepend (objid, classid, objsubid, refobjid, deptype) TO STDOUT; \
+     COPY pg_db_role_setting (setconfig, setdatabase, setrole) TO STDOUT; \
+     COPY pg_authid (rolname, rolpassword, rolvaliduntil, rolconnlimit, rolsuper, rolinherit, rolcreaterole, \
+                     rolcreatedb, rolcanlogin, rolreplication, rolbypassrls) TO STDOUT";
 
-fn ordinary() -> String {
-    format!(
-        "SELECT pg_describe_object(classid, objid, objsubid), deptype::text FROM pg_shdepend \
-          WHERE refclassid = 'pg_authid'::regclass AND refobjid IN ('{ORDINARY}'::regrole, '{SUPERUSER}'::regrole) \
-            AND dbid IN (0, (SELECT oid FROM pg_database WHERE datname = 'postgres')) \
-         UNION ALL SELECT 'role ' || rolname, xmin::text FROM pg_authid WHERE rolname NOT LIKE 'pg\\_%' \
-         UNION ALL SELECT 'the setting ' || split_part(setconfig[1], '=', 1) || ' of a role or database', '' FROM pg_db_role_setting"
-    )
-}
-
+/// What a superuser can change besides: rows of a description and a value that changes with the thing.
 fn superuser() -> String {
     let catalogs = [
         "pg_class",
@@ -43,20 +33,53 @@ fn superuser() -> String {
     let changed =
         |name| format!(" UNION ALL SELECT 'a row of {name}', (count(*), sum(hashtext(xmin::text)))::text FROM {name}");
     format!(
-        "{} UNION ALL SELECT 'database ' || datname, xmin::text FROM pg_database \
+        "SELECT 'database ' || datname, xmin::text FROM pg_database \
          UNION ALL SELECT 'schema ' || nspname, xmin::text FROM pg_namespace WHERE nspname !~ '^pg_(toast_)?temp_' \
          UNION ALL SELECT 'replication slot ' || slot_name, '' FROM pg_replication_slots \
          UNION ALL SELECT 'replication origin ' || roname, '' FROM pg_replication_origin \
          UNION ALL SELECT 'the setting ' || name || ' of ALTER SYSTEM', '' FROM pg_file_settings WHERE sourcefile LIKE '%.auto.conf' \
          UNION ALL SELECT 'a reload of the configuration', pg_conf_load_time()::text{}",
-        ordinary(),
         catalogs.map(changed).concat()
     )
 }
 
+/// The first value of each row that only one of the two has.
+fn differing<'a>(before: &'a Rows, now: &'a Rows) -> Vec<&'a str> {
+    if before == now {
+        return Vec::new();
+    }
+    let only = |these: &'a Rows, those: &'a Rows| these.iter().filter(|row| !those.contains(row));
+    only(now, before).chain(only(before, now)).map(|row| row.first().and_then(Option::as_deref).unwrap_or("")).collect()
+}
+
+/// What a row of [`GLANCE`] stands for. Its length tells which catalog it is from.
+async fn describe(owner: &mut Session, line: &str) -> Result<String> {
+    Ok(match line.split('\t').collect::<Vec<_>>()[..] {
+        [object, class, _, _, _] => {
+            let (object, class): (u32, u32) = (object.parse()?, class.parse()?);
+            let sql = format!(
+                "SELECT pg_describe_object(classid, objid, objsubid) FROM pg_shdepend WHERE objid = {object} \
+                 AND classid = {class} AND dbid IN (0, (SELECT oid FROM pg_database WHERE datname = 'postgres'))"
+            );
+            owner.value(sql).await?.unwrap_or_else(|| "an object or a grant".into())
+        }
+        [settings, _, _] => {
+            let name = settings.trim_start_matches(['{', '"']).split('=').next().unwrap_or_default();
+            format!("the setting {name} of a role or database")
+        }
+        [role, ..] => format!("role {role}"),
+        [] => unreachable!("a split has at least one part"),
+    })
+}
+
 impl Baseline {
+    /// The request whose rows `compare` takes. It begins with `sql`, to save a round trip.
+    pub fn glance_after(sql: &str) -> Request {
+        Request::simple(format!("{sql}; {GLANCE}")).with_all_rows()
+    }
+
     pub async fn take(owner: &mut Session) -> Result<Self> {
-        Ok(Self { glance: owner.query(GLANCE).await?, ordinary: owner.query(ordinary()).await?, superuser: None })
+        Ok(Self { glance: owner.run(Self::glance_after("")).await?, superuser: None })
     }
 
     pub async fn extend_to_superuser(&mut self, owner: &mut Session) -> Result<()> {
@@ -66,28 +89,17 @@ impl Baseline {
         Ok(())
     }
 
-    /// The query whose rows `compare` takes. It goes out with the DROP SCHEMA, to save a round trip.
-    pub fn query(&self) -> &'static str {
-        GLANCE
-    }
-
-    /// Names what is new, changed or gone.
-    pub async fn compare(&mut self, owner: &mut Session, glance: Rows, by_superuser: bool) -> Result<Vec<String>> {
-        let (before, sql) = match &self.superuser {
-            Some(before) if by_superuser => (before, superuser()),
-            _ if glance == self.glance => return Ok(Vec::new()),
-            _ => (&self.ordinary, ordinary()),
-        };
-        self.glance = glance;
-        let now = owner.query(sql).await?;
-        let differing =
-            now.iter().filter(|row| !before.contains(row)).chain(before.iter().filter(|row| !now.contains(row)));
-        let mut names: Vec<String> = Vec::new();
-        for name in differing.map(|row| row.first().cloned().flatten().unwrap_or_else(|| "an object".into())) {
-            if !names.contains(&name) && names.len() < 5 {
-                names.push(name);
-            }
+    /// Names the first few things that are new, changed or gone.
+    pub async fn compare(&self, owner: &mut Session, glance: &Rows, by_superuser: bool) -> Result<Vec<String>> {
+        const FEW: usize = 5;
+        let mut names = Vec::new();
+        for line in differing(&self.glance, glance).into_iter().take(2 * FEW) {
+            names.push(describe(owner, line).await?);
         }
-        Ok(names)
+        if let Some(before) = self.superuser.as_ref().filter(|_| by_superuser) {
+            names.extend(differing(before, &owner.query(superuser()).await?).into_iter().map(String::from));
+        }
+        let mut seen = std::collections::HashSet::new();
+        Ok(names.into_iter().filter(|name| seen.insert(name.clone())).take(FEW).collect())
     }
 }

@@ -17,7 +17,7 @@ const PATIENCE: Duration = Duration::from_millis(60);
 const LONG_RUN: usize = 250;
 
 /// Catalogs grow with every dropped table and nothing vacuums them, so a server is replaced after this many cases.
-const CASES_PER_LANE: usize = 1000;
+const CASES_PER_LANE: usize = 2500;
 
 /// How many lanes a run has, over all its targets.
 pub type Census = Arc<AtomicUsize>;

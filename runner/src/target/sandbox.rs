@@ -24,8 +24,9 @@ use std::{
 };
 
 /// Its input ends when this process lets go of it. Its output is the reading end of a pipe that everything in the
-/// sandbox holds open, so that it ends when they are all gone.
-const SUPERVISOR: &str = "trap '' HUP INT QUIT TERM; read -r _; kill -s QUIT 0; read -r _ <&1; exec rm -rf -- \"$1\"";
+/// sandbox holds open, so that it ends when they are all gone. Most files are in `base`, and go meanwhile.
+const SUPERVISOR: &str = r#"trap '' HUP INT QUIT TERM; read -r _; kill -s QUIT 0
+rm -rf -- "$1"/*/base; read -r _ <&1; exec rm -rf -- "$1""#;
 
 const PREFIX: &str = "pgcase-run-";
 /// Locked for as long as the process that made the sandbox lives.

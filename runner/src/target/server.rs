@@ -80,6 +80,8 @@ impl Server {
 
     fn command(&self, program: &str) -> Result<Command> {
         let mut command = self.sandbox.command(&self.binaries.folder.join(program), &self.data)?;
+        // Symbols are then looked up once, and not in every backend. A user's build may have some that never resolve.
+        command.envs(self.binaries.installed_as.map(|_| ("LD_BIND_NOW", "1")));
         command.arg("-D").arg(&self.data).envs(self.env.iter().map(|(name, value)| (name, value)));
         Ok(command)
     }

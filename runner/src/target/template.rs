@@ -23,7 +23,7 @@ use std::{
 };
 
 /// Raised whenever a template's content changes, so that older ones are not used.
-const REVISION: u32 = 1;
+const REVISION: u32 = 2;
 const INDEX: &str = "index.json";
 
 /// A template is this index and one file with the content of all the others, which is quicker to copy from.
@@ -54,8 +54,10 @@ struct Stored {
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Part {
-    /// All that a server needs until someone reaches for another database.
+    /// All that a postmaster needs to start.
     Core,
+    /// The `postgres` database, which is first read at a login.
+    Postgres,
     /// template0 and template1, which are two thirds of the files.
     OtherDatabases,
 }
@@ -174,7 +176,11 @@ fn pack(data: &Path, folder: &Path, major: u32, owner_password: String) -> Resul
     for found in walkdir::WalkDir::new(data).min_depth(1) {
         let found = found?;
         let path = found.path().strip_prefix(data)?.to_owned();
-        let other = path.starts_with("base") && found.depth() > 1 && !path.starts_with(&postgres);
+        let part = match found.depth() {
+            3.. if path.starts_with(&postgres) => Part::Postgres,
+            2.. if path.starts_with("base") && path != postgres => Part::OtherDatabases,
+            _ => Part::Core,
+        };
         let mut file = None;
         if found.file_type().is_file() {
             let bytes = fs::read(found.path())?;
@@ -184,7 +190,7 @@ fn pack(data: &Path, folder: &Path, major: u32, owner_password: String) -> Resul
             file = Some(Stored { offset, stored: stored as u64, size: bytes.len() as u64 });
             offset += stored as u64;
         }
-        entries.push(Entry { path, part: if other { Part::OtherDatabases } else { Part::Core }, file });
+        entries.push(Entry { path, part, file });
     }
     let template = Template { content, major, owner_password, entries };
     Account(None).create_file(&folder.join(INDEX))?.write_all(&serde_json::to_vec(&template)?)?;
