@@ -10,14 +10,14 @@ use crate::{
 use anyhow::{Result, anyhow};
 use case_dsl::{
     VersionRange,
-    evidence::{CaseResult, Status},
+    evidence::{CaseResult, Environment, Status},
     plan::{Action, Case, Header, Plan, Step},
 };
 use futures_util::{StreamExt, stream};
 use std::{
     cell::{Cell, RefCell},
     cmp::Reverse,
-    path::PathBuf,
+    path::{Path, PathBuf},
     rc::Rc,
     sync::{Arc, Mutex, OnceLock, PoisonError},
 };
@@ -62,7 +62,7 @@ pub struct Finished<'a> {
     pub header: &'a Header,
     pub case: &'a Case,
     pub target: &'a str,
-    pub server_version: &'a str,
+    pub environment: &'a Environment,
     pub result: &'a CaseResult,
 }
 
@@ -103,7 +103,7 @@ struct Underway {
     origin: Origin,
     header: Header,
     left: Cell<usize>,
-    results: RefCell<Vec<Results>>,
+    results: RefCell<Results>,
 }
 
 impl Runner {
@@ -113,6 +113,11 @@ impl Runner {
         let run_id = format!("{}-{}", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ"), random::<3>());
         let jobs = options.jobs.unwrap_or(4 * cores).max(1);
         Self { options, jobs, limits, run_id, slots: Mutex::default(), interrupted: watch::Sender::new(false) }
+    }
+
+    /// Opens an evidence folder for this run's results of these manifests.
+    pub(crate) fn store<'a>(&self, out: &Path, origins: impl IntoIterator<Item = &'a Origin>) -> Result<Store> {
+        Store::open(out, self.run_id.clone(), origins)
     }
 
     /// Ends the run early: cases under way are cleared away, and the results so far are stored.
@@ -168,13 +173,7 @@ impl Runner {
     /// evidence folder that cannot be used, and then nothing has run.
     pub async fn run(&self, mut manifests: Vec<Manifest>, on: impl FnMut(Event)) -> Result<Summary> {
         let origins = manifests.iter().map(|manifest| &manifest.origin);
-        let store = self
-            .options
-            .out
-            .as_ref()
-            .map(|out| Store::open(out, self.run_id.clone(), origins))
-            .transpose()?
-            .map(Arc::new);
+        let store = self.options.out.as_ref().map(|out| self.store(out, origins)).transpose()?.map(Arc::new);
         // Cases that wait go first, so that others fill their time and none is left to run alone at the end.
         manifests.sort_by_cached_key(|manifest| Reverse(manifest.plan.cases.iter().map(slowness).max()));
         let count = |Manifest { plan, .. }: &Manifest| {
@@ -209,16 +208,18 @@ impl Runner {
                     if let Some(result) = Box::pin(interpret::run(&job, interrupted)).await {
                         let (on, summary, _) = &mut *state.borrow_mut();
                         summary.count(result.status);
-                        let server_version = &facts.environment.server_version;
+                        let environment = &facts.environment;
                         on(Event::Finished(Finished {
                             origin,
                             header,
                             case,
                             target: &spec.label,
-                            server_version,
+                            environment,
                             result: &result,
                         }));
-                        underway.keep(&spec.label, facts, result);
+                        if store.is_some() {
+                            underway.results.borrow_mut().keep(&spec.label, environment, result);
+                        }
                     }
                 }
                 Some(Err(reason)) => {
@@ -263,20 +264,6 @@ impl Runner {
 fn slowness(case: &Case) -> (u64, bool) {
     let waits = |step: &Step| step.action.is_pending() || step.action == Action::WaitClosed;
     (case.declared_ms(), case.server.is_some() || case.steps.iter().any(waits))
-}
-
-impl Underway {
-    fn keep(&self, label: &str, facts: &Facts, mut result: CaseResult) {
-        result.assertions.shrink_to_fit();
-        result.observed.steps.shrink_to_fit();
-        let mut all = self.results.borrow_mut();
-        match all.iter_mut().find(|results| results.target == label) {
-            Some(results) => results.cases.push(result),
-            None => {
-                all.push(Results { target: label.into(), environment: facts.environment.clone(), cases: vec![result] })
-            }
-        }
-    }
 }
 
 impl Summary {

@@ -72,6 +72,32 @@ fn a_changed_role() {
 }
 
 #[test]
+fn what_a_role_owns_or_grants_outside_the_schema() {
+    between_witnesses(ordinary("SELECT lo_create(4711)"), "errored", "large object 4711");
+    between_witnesses(superuser("GRANT TEMP ON DATABASE postgres TO ${role}"), "errored", "database postgres");
+    between_witnesses(superuser("ALTER ROLE pgcase CREATEDB"), "errored", "role pgcase");
+    between_witnesses(superuser("ALTER ROLE pgcase CREATEDB; ALTER ROLE pgcase NOCREATEDB"), "passed", "3 passed");
+}
+
+#[test]
+fn a_case_sees_no_schema_of_another() {
+    let others = "SELECT nspname FROM pg_namespace WHERE nspname !~ '^(pg_|public|information_schema)'";
+    let alone = case("culprit", json!([{ "sql": others, "expect": { "rows": [["${schema}"]] } }]));
+    for needs in [json!([]), json!(["superuser"]), json!(["database"])] {
+        between_witnesses(with(alone.clone(), json!({ "needs": needs })), "passed", "3 passed");
+    }
+}
+
+#[test]
+fn a_setup_that_fails_midway() {
+    let with_setup = |setup: Value| with(case("culprit", json!([])), json!({ "setup": setup }));
+    let hangs_later = json!(["CREATE TABLE t ()", "SELECT nope", "BEGIN; LOCK t; SELECT pg_sleep(3600)"]);
+    between_witnesses(with_setup(hangs_later), "errored", "setup 2 (`SELECT nope`): ERROR 42703");
+    let copies = json!(["CREATE TABLE t ()", "COPY t FROM STDIN", "SELECT 1"]);
+    between_witnesses(with_setup(copies), "errored", "setup 2 (`COPY t FROM STDIN`): ERROR 57014");
+}
+
+#[test]
 fn a_changed_server() {
     between_witnesses(superuser("ALTER SYSTEM SET work_mem = '1MB'"), "errored", "ALTER SYSTEM");
     between_witnesses(superuser("REVOKE EXECUTE ON FUNCTION upper(text) FROM PUBLIC"), "errored", "pg_proc");

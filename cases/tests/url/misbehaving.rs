@@ -6,6 +6,7 @@ use crate::{
     run::{case, plain, run, start},
 };
 use serde_json::{Value, json};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 /// A case whose one step sends its id, and expects 22012.
 fn sends(id: &str) -> Value {
@@ -139,6 +140,29 @@ fn an_engine_needs_no_catalogs_functions_or_version() {
         "errored",
         "cannot ask the server",
     );
+}
+
+#[test]
+fn an_engine_need_not_be_able_to_reset_a_session() {
+    let no_close = mock::server(|sql| (sql == mock::CLOSE).then(|| Bytes(diagnostic(b'E', "ERROR", "0A000", "no"))));
+    let no_discard = mock::server(|sql| (sql == "DISCARD ALL").then(|| Bytes(error("0A000"))));
+    for url in [no_close, no_discard] {
+        let cases = json!([case("first", json!([])), case("second", json!([]))]);
+        run(&url, cases, &["--reuse-sessions", "--jobs", "1"]).exits(0).says("2 passed");
+    }
+}
+
+#[test]
+fn nothing_is_sent_after_a_setup_statement_that_failed() {
+    static SENT: AtomicBool = AtomicBool::new(false);
+    let url = mock::server(|sql| {
+        SENT.fetch_or(sql == "DELETE", SeqCst);
+        (sql == "SET ROLE").then(|| Bytes(error("42501")))
+    });
+    let mut cases = plain();
+    cases[0]["setup"] = json!(["SET ROLE", "DELETE"]);
+    run(&url, cases, &[]).has("plain", "errored", "setup 1");
+    assert!(!SENT.load(SeqCst));
 }
 
 #[test]

@@ -83,6 +83,8 @@ fn listen(serve: impl Fn(TcpStream) -> io::Result<()> + Send + Sync + 'static) -
 
 /// What `script` is asked in place of SQL when a client logs in.
 pub const LOGIN: &str = "login";
+/// And for a Close message.
+pub const CLOSE: &str = "close";
 
 /// Starts a server and returns its URL. Where `script` has no reply, it answers as an empty PostgreSQL would.
 pub fn server(script: impl Fn(&str) -> Option<Reply> + Send + Sync + 'static) -> String {
@@ -112,7 +114,12 @@ pub fn server(script: impl Fn(&str) -> Option<Reply> + Send + Sync + 'static) ->
                 _ if sql.starts_with("SELECT") => rows(&[]),
                 _ => done(),
             };
-            send(&mut stream, (tag == b'Q').then(|| script(&sql)).flatten().unwrap_or(Reply::Bytes(usual)))?;
+            let scripted = match tag {
+                b'Q' => script(&sql),
+                b'C' => script(CLOSE),
+                _ => None,
+            };
+            send(&mut stream, scripted.unwrap_or(Reply::Bytes(usual)))?;
         }
     });
     format!("postgres://app:hunter2@127.0.0.1:{port}/mock")

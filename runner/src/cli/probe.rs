@@ -81,7 +81,7 @@ impl Probe {
             Event::Finished(done) => {
                 all.push(Answers {
                     target: done.target.into(),
-                    server_version: done.server_version.into(),
+                    server_version: done.environment.server_version.clone(),
                     result: done.result.clone(),
                 });
             }

@@ -60,9 +60,9 @@ impl Progress {
         }
     }
 
-    fn finished(&mut self, Finished { origin, header, case, target, server_version, result }: &Finished) {
+    fn finished(&mut self, Finished { origin, header, case, target, environment, result }: &Finished) {
         let tally = self.targets.entry((*target).into()).or_default();
-        tally.server_version = (*server_version).into();
+        tally.server_version.clone_from(&environment.server_version);
         *tally.statuses.entry(result.status).or_default() += 1;
         tally.native.extend(result.observed_natively(header.sqlstate).then_some(header.sqlstate));
         let name = format!("{} {} on {target}", header.sqlstate, case.id);

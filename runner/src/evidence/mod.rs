@@ -8,12 +8,14 @@ pub mod diff;
 pub mod folder;
 #[cfg(feature = "cli")]
 mod noise;
+mod results;
 mod skim;
 mod store;
 #[cfg(feature = "cli")]
 pub mod verify;
 
-pub use store::{Results, Store};
+pub use results::Results;
+pub use store::Store;
 
 use anyhow::{Context, Result, ensure};
 use case_dsl::evidence::{Evidence, FORMAT};
@@ -50,11 +52,8 @@ impl std::fmt::Display for Origin {
 
 /// Reads a document that pgcase wrote.
 pub fn read(path: &Path) -> Result<Evidence> {
-    parse(&fs::read(path).with_context(|| format!("cannot read {}", path.display()))?, path)
-}
-
-fn parse(bytes: &[u8], path: &Path) -> Result<Evidence> {
-    let evidence: Evidence = serde_json::from_slice(bytes).with_context(|| foreign(path))?;
+    let bytes = fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
+    let evidence: Evidence = serde_json::from_slice(&bytes).with_context(|| foreign(path))?;
     let is_own = !evidence.runtime.is_empty() && evidence.runtime.iter().all(|record| record.format == FORMAT);
     ensure!(is_own, foreign(path));
     Ok(evidence)

@@ -3,15 +3,14 @@
 //! Raw files are named after their content and written first. One rename then puts in the document that names them.
 
 use super::{
-    Origin, foreign, has_marker,
+    Origin, Results, foreign, has_marker,
+    results::OnTarget,
     skim::{Heading, Skimmed},
 };
 use anyhow::{Context, Result, bail, ensure};
 use case_dsl::{
     document::sha256,
-    evidence::{
-        CaseManifest, CaseResult, Environment, FORMAT, Headline, Record, SnippetRegistry, Status, TargetResult,
-    },
+    evidence::{CaseManifest, FORMAT, Headline, Record, SnippetRegistry, Status, TargetResult},
     plan::Header,
 };
 use digest_io::IoWrapper;
@@ -28,13 +27,6 @@ const RAW: &str = "raw";
 const BUFFER: usize = 64 << 10;
 /// Only the holder of the folder's lock writes it, so one name does, and a killed run leaves no pile of them.
 const UNFINISHED: &str = ".pgcase-unfinished";
-
-/// What some cases of one manifest did on one target.
-pub struct Results {
-    pub target: String,
-    pub environment: Environment,
-    pub cases: Vec<CaseResult>,
-}
 
 pub struct Store {
     folder: PathBuf,
@@ -94,7 +86,7 @@ impl Store {
     }
 
     /// Returns the document's path.
-    pub fn add(&self, origin: &Origin, header: &Header, results: Vec<Results>) -> Result<PathBuf> {
+    pub fn add(&self, origin: &Origin, header: &Header, results: Results) -> Result<PathBuf> {
         let lock = File::open(&self.folder)?;
         lock.lock()?;
         let mut written = vec![self.folder.join(UNFINISHED)];
@@ -110,13 +102,7 @@ impl Store {
         })
     }
 
-    fn merge(
-        &self,
-        origin: &Origin,
-        header: &Header,
-        results: Vec<Results>,
-        written: &mut Vec<PathBuf>,
-    ) -> Result<PathBuf> {
+    fn merge(&self, origin: &Origin, header: &Header, results: Results, written: &mut Vec<PathBuf>) -> Result<PathBuf> {
         let source = if let Origin::File(path) = origin {
             Some(path.canonicalize().or_else(|_| std::path::absolute(path))?)
         } else {
@@ -140,13 +126,11 @@ impl Store {
             manifest = earlier.case_manifest.clone();
         }
         // Earlier results are read only if some of them stay.
-        let is_replaced = |record: &Heading| {
-            results.iter().any(|new| new.target == record.target && new.cases.len() == header.case_ids.len())
-        };
+        let is_replaced = |record: &Heading| results.cover(&record.target, &header.case_ids);
         let mut records = if earlier.iter().all(is_replaced) { Vec::new() } else { super::read(&path)?.runtime };
         records.retain(|record| record.case_manifest.sha256 == manifest.sha256);
         let stem = path.file_stem().unwrap_or_default().to_string_lossy().chars().take(40).collect::<String>();
-        for results in results {
+        for results in results.0 {
             let earlier =
                 records.iter().position(|record| record.target == results.target).map(|at| records.swap_remove(at));
             let mut record = self.record(header, manifest.clone(), results, earlier);
@@ -200,15 +184,15 @@ impl Store {
         &self,
         header: &Header,
         case_manifest: CaseManifest,
-        results: Results,
+        results: OnTarget,
         earlier: Option<Record>,
     ) -> Record {
-        let Results { target, environment, cases: new } = results;
+        let OnTarget { target, environment, mut cases } = results;
         let kept = earlier.map(|record| record.result).filter(|result| result.environment.same_server(&environment));
-        let mut cases = new;
         let order: HashMap<&str, usize> =
             header.case_ids.iter().enumerate().map(|(at, id)| (id.as_str(), at)).collect();
-        // The sort is stable, so of two results of one case the new one comes first and stays.
+        // The sort is stable, so of two results of one case the newer one comes first and stays.
+        cases.reverse();
         cases.extend(kept.into_iter().flat_map(|result| result.cases));
         cases.sort_by_cached_key(|case| order.get(case.case_id.as_str()).copied());
         cases.dedup_by(|later, first| later.case_id == first.case_id);

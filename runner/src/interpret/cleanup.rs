@@ -92,7 +92,11 @@ async fn drop_objects(stage: &mut Stage<'_>, done: &mut Vec<String>) -> Result<(
         _ => {}
     }
     let request = match stage.lane.site {
-        Site::Shared(..) => Baseline::glance_after(&sql),
+        Site::Shared(..) if stage.takes_spare_schema() => {
+            stage.lane.has_spare_schema = true;
+            Baseline::glance_between(&sql, &stage.create_schema())
+        }
+        Site::Shared(..) => Baseline::glance_between(&sql, ""),
         _ if sql.is_empty() => return Ok(()),
         _ => Request::simple(sql),
     };

@@ -6,6 +6,7 @@ mod control;
 mod pooling;
 mod redact;
 mod release;
+mod setup;
 mod skip;
 mod stage;
 mod steps;

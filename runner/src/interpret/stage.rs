@@ -123,6 +123,19 @@ impl<'a> Stage<'a> {
         self.job.reuse_sessions && shares && self.confinement() != Confinement::Transaction
     }
 
+    /// Whether its schema is one that the case before it on a shared server can have made while it cleared up.
+    pub fn takes_spare_schema(&self) -> bool {
+        self.reuses_sessions() && !self.job.case.needs(Need::Superuser)
+    }
+
+    pub fn create_schema(&self) -> String {
+        let Values { schema, role, .. } = &self.values;
+        match self.lane.site.remote() {
+            Some(_) => format!("CREATE SCHEMA {schema}"),
+            None => format!("CREATE SCHEMA {schema} AUTHORIZATION {role}"),
+        }
+    }
+
     /// Creates the case's database, schema and extensions.
     pub async fn prepare(&mut self) -> Result<()> {
         let case = self.job.case;
@@ -136,14 +149,19 @@ impl<'a> Stage<'a> {
         {
             cluster.add_other_databases().await?;
         }
+        if let (true, Some(spare)) = (std::mem::take(&mut self.lane.has_spare_schema), &self.lane.spare_schema) {
+            if self.takes_spare_schema() {
+                self.has_schema = true;
+                return Ok(());
+            }
+            let sql = format!("DROP SCHEMA {spare}");
+            self.lane.owner().await?.query(sql).await.context("cannot drop the spare schema")?;
+        }
         if let (Site::Shared(_, baseline), Some(owner), true) = (&mut self.lane.site, &mut self.lane.owner, superuser) {
             baseline.extend_to_superuser(owner).await?;
         }
         let Values { schema, role, database, .. } = &self.values;
-        let mut sql = format!("CREATE SCHEMA {schema}");
-        if self.lane.site.remote().is_none() {
-            sql += &format!(" AUTHORIZATION {role}");
-        }
+        let mut sql = self.create_schema();
         for extension in &case.extensions {
             // With CASCADE, an extension that must be in a certain schema goes there.
             sql += &format!("; CREATE EXTENSION IF NOT EXISTS {} SCHEMA {schema} CASCADE", identifier(extension));

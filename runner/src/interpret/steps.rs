@@ -1,14 +1,11 @@
 //! Runs a case's setup and steps in order, and keeps what they observed.
 
-use super::{actions, stage::Stage, window::Watch};
-use crate::{
-    check::{self, Verdict},
-    session::Request,
-};
+use super::{actions, setup, stage::Stage, window::Watch};
+use crate::check::{self, Verdict};
 use anyhow::{Context, anyhow};
 use case_dsl::{
     evidence::{Answer, Assertion, Collector, Cut, StepResult},
-    plan::{Action, DEFAULT_SESSION, Step},
+    plan::{Action, Step},
 };
 use serde_json::Value;
 use std::time::Duration;
@@ -45,16 +42,7 @@ pub struct Progress {
 
 pub async fn run(stage: &mut Stage<'_>, transcript: &mut Transcript) -> Result<(), Stop> {
     let case = stage.job.case;
-    for (index, sql) in case.setup.iter().enumerate() {
-        let setup = async {
-            let request = Request::simple(stage.values.sql(sql)?);
-            let opened = crate::wait::within(crate::wait::PATIENCE, "logging in", stage.actor(DEFAULT_SESSION));
-            let status = opened.await?.session.status();
-            let request = stage.confined(request, status);
-            stage.opened(DEFAULT_SESSION)?.session.run(request).await
-        };
-        setup.await.with_context(|| format!("setup {} (`{sql}`)", index + 1))?;
-    }
+    setup::run(stage).await?;
     let watch = Watch::begin(stage).await?;
     for (index, step) in case.steps.iter().enumerate() {
         let label = match &step.name {

@@ -215,6 +215,13 @@ impl Session {
         rows(self.take())
     }
 
+    /// As [`run`](Self::run), for the oldest of several queries. No earlier answer may be left to take.
+    pub async fn next_rows(&mut self) -> Result<Rows> {
+        let answered = |session: &Self| session.exchange.is_done() || session.recorder.answer.status.is_some();
+        within(PATIENCE, "the answer", self.pump(answered)).await?;
+        rows(self.take())
+    }
+
     pub async fn query(&mut self, sql: impl Into<String>) -> Result<Rows> {
         self.run(Request::simple(sql.into())).await
     }

@@ -24,12 +24,14 @@ pub struct Lane {
     pub spare: Vec<(String, Session)>,
     /// The schema name that the spare sessions have as their search path.
     pub spare_schema: Option<String>,
+    /// Whether that schema is there already, empty and the ordinary role's.
+    pub has_spare_schema: bool,
     pub cases_run: usize,
 }
 
 impl Lane {
     pub fn new(site: Site, owner: Option<Session>) -> Self {
-        Self { site, owner, spare: Vec::new(), spare_schema: None, cases_run: 0 }
+        Self { site, owner, spare: Vec::new(), spare_schema: None, has_spare_schema: false, cases_run: 0 }
     }
 
     /// The owner connection, opened again if it was lost.

@@ -73,13 +73,13 @@ async fn describe(owner: &mut Session, line: &str) -> Result<String> {
 }
 
 impl Baseline {
-    /// The request whose rows `compare` takes. It begins with `sql`, to save a round trip.
-    pub fn glance_after(sql: &str) -> Request {
-        Request::simple(format!("{sql}; {GLANCE}")).with_all_rows()
+    /// The request whose rows `compare` takes. SQL that gives no rows may go with it, to save round trips.
+    pub fn glance_between(before: &str, after: &str) -> Request {
+        Request::simple(format!("{before}; {GLANCE}; {after}")).with_all_rows()
     }
 
     pub async fn take(owner: &mut Session) -> Result<Self> {
-        Ok(Self { glance: owner.run(Self::glance_after("")).await?, superuser: None })
+        Ok(Self { glance: owner.run(Self::glance_between("", "")).await?, superuser: None })
     }
 
     pub async fn extend_to_superuser(&mut self, owner: &mut Session) -> Result<()> {

@@ -2,14 +2,16 @@
 //!
 //! The environment configures it: `PGCASE_TARGETS`, `PGCASE_OUT`, `PGCASE_REUSE_SESSIONS` and `PGCASE_SHARED_DATABASE`.
 
+mod ledger;
+
 use crate::{
-    evidence::Origin,
+    evidence::{Origin, Results, Store},
     report::{self, failure},
     suite::{Event, Manifest, Options, Runner},
     target::Spec,
 };
 pub use anyhow::Result;
-use anyhow::{anyhow, bail};
+use anyhow::{anyhow, ensure};
 use case_dsl::{
     evidence::{CaseResult, Status},
     plan::{Case, Header, Plan},
@@ -42,43 +44,84 @@ fn default_out() -> Result<PathBuf> {
     Ok(target.unwrap_or(Path::new("target")).join("evidence"))
 }
 
-static SHARED: LazyLock<Result<(Runtime, Runner)>> = LazyLock::new(|| {
-    let options = Options {
-        targets: Spec::from_env()?,
-        out: Some(
-            env::var_os("PGCASE_OUT").filter(|out| !out.is_empty()).map_or_else(default_out, |out| Ok(out.into()))?,
-        ),
-        reuse_sessions: flag("PGCASE_REUSE_SESSIONS"),
-        shared_database: flag("PGCASE_SHARED_DATABASE"),
-        ..Options::default()
-    };
-    Ok((Builder::new_multi_thread().worker_threads(1).enable_all().build()?, Runner::new(options)))
-});
+struct Shared {
+    runtime: Runtime,
+    runner: Runner,
+    out: PathBuf,
+}
+
+impl Shared {
+    fn get() -> Result<&'static Self> {
+        static SHARED: LazyLock<Result<Shared>> = LazyLock::new(|| {
+            let options = Options {
+                targets: Spec::from_env()?,
+                reuse_sessions: flag("PGCASE_REUSE_SESSIONS"),
+                shared_database: flag("PGCASE_SHARED_DATABASE"),
+                ..Options::default()
+            };
+            let out = env::var_os("PGCASE_OUT").filter(|out| !out.is_empty());
+            Ok(Shared {
+                runtime: Builder::new_multi_thread().worker_threads(1).enable_all().build()?,
+                runner: Runner::new(options),
+                out: out.map_or_else(default_out, |out| Ok(out.into()))?,
+            })
+        });
+        SHARED.as_ref().map_err(|error| anyhow!("{error:#}"))
+    }
+
+    fn store(&self, file: &str) -> Result<Store> {
+        self.runner.store(&self.out, [&Origin::File(file.into())])
+    }
+
+    /// Runs a case on each of its targets. There may be results to store even where a required target is missing.
+    fn run(&self, file: &str, header: Header, case: Case) -> (Results, Result<Vec<Outcome>>) {
+        let manifest = Manifest { origin: Origin::File(file.into()), plan: Plan { header, cases: vec![case] } };
+        let (mut results, mut outcomes, mut problems) = (Results::default(), Vec::new(), Vec::new());
+        let summary = self.runtime.block_on(self.runner.run(vec![manifest], |event| match event {
+            Event::Finished(done) => {
+                results.keep(done.target, done.environment, done.result.clone());
+                outcomes.push(Outcome {
+                    target: done.target.into(),
+                    server_version: done.environment.server_version.clone(),
+                    result: done.result.clone(),
+                    document: PathBuf::new(),
+                });
+            }
+            Event::Unavailable { target, reason } => problems.push(format!("target {}: {reason}", target.label)),
+            Event::Planned(_) => {}
+        }));
+        outcomes.sort_by(|a, b| a.target.cmp(&b.target));
+        let outcomes = summary.and_then(|summary| {
+            ensure!(summary.missing_targets.is_empty() && !outcomes.is_empty(), "{}", problems.join("\n"));
+            Ok(outcomes)
+        });
+        (results, outcomes)
+    }
+}
 
 /// Runs a case on each of its targets and stores the evidence. `file` is its manifest. An `Err` means that a
 /// required target could not be had or the evidence could not be stored; a case that fails is an `Outcome`.
 ///
 /// It blocks, so call it from a plain `#[test]`, not from inside an async runtime.
 pub fn run(file: &str, header: Header, case: Case) -> Result<Vec<Outcome>> {
-    let (runtime, runner) = SHARED.as_ref().map_err(|error| anyhow!("{error:#}"))?;
-    let manifest = Manifest { origin: Origin::File(file.into()), plan: Plan { header, cases: vec![case] } };
-    let (mut outcomes, mut problems) = (Vec::new(), Vec::new());
-    let summary = runtime.block_on(runner.run(vec![manifest], |event| match event {
-        Event::Finished(done) => outcomes.push(Outcome {
-            target: done.target.into(),
-            server_version: done.server_version.into(),
-            result: done.result.clone(),
-            document: PathBuf::new(),
-        }),
-        Event::Unavailable { target, reason } => problems.push(format!("target {}: {reason}", target.label)),
-        Event::Planned(_) => {}
-    }))?;
-    if !summary.missing_targets.is_empty() || !summary.store_errors.is_empty() || outcomes.is_empty() {
-        bail!("{}", [problems, summary.store_errors].concat().join("\n"));
+    let shared = Shared::get()?;
+    let store = shared.store(file)?;
+    let (results, outcomes) = shared.run(file, header.clone(), case);
+    if results.is_empty() {
+        return outcomes;
     }
-    outcomes.iter_mut().for_each(|outcome| outcome.document.extend(&summary.documents));
-    outcomes.sort_by(|a, b| a.target.cmp(&b.target));
-    Ok(outcomes)
+    let document = store.add(&Origin::File(file.into()), &header, results)?;
+    Ok(outcomes?.into_iter().map(|outcome| Outcome { document: document.clone(), ..outcome }).collect())
+}
+
+/// As [`run`], but the evidence of a pass may wait for the manifest's other tests.
+fn run_as_test(file: &str, header: Header, case: Case) -> Result<Vec<Outcome>> {
+    let shared = Shared::get()?;
+    ledger::begin(file, &header, || shared.store(file))?;
+    let (results, outcomes) = shared.run(file, header, case);
+    let holds = outcomes.as_ref().is_ok_and(|all| all.iter().all(|one| one.result.status <= Status::Passed));
+    ledger::end(file, results, !holds)?;
+    outcomes
 }
 
 /// The body of a generated test: panics unless the case passes, or is skipped, on each target.
@@ -86,7 +129,7 @@ pub fn run(file: &str, header: Header, case: Case) -> Result<Vec<Outcome>> {
 pub fn test(file: &str, header: Header, case: Case) {
     let (name, place) = (format!("{} {}", header.sqlstate, case.id), case.place);
     let outcomes =
-        run(file, header, case).unwrap_or_else(|error| panic!("{}", report::printable(&format!("{error:#}"))));
+        run_as_test(file, header, case).unwrap_or_else(|error| panic!("{}", report::printable(&format!("{error:#}"))));
     let mut failures = Vec::new();
     for Outcome { target, result, .. } in &outcomes {
         if result.status > Status::Passed {
