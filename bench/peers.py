@@ -10,6 +10,7 @@ import shutil
 
 from rig import CORES, PGCASE, free_port, run
 
+CODE, WRONG = "23505", "23502"
 TABLE = "CREATE TABLE item (id int PRIMARY KEY)"
 INSERT = "INSERT INTO item VALUES (1)"
 
@@ -43,7 +44,7 @@ def manifests(folder, codes, per_manifest):
 def pgcase_command(rig, name, codes, fresh, per_manifest, target="18"):
     folder = rig.folder(name)
     manifests(folder, codes, per_manifest)
-    return [PGCASE, "run", folder, "--target", target, "--out", rig.files / "out", *([] if fresh else ["--reuse-sessions"])]
+    return [PGCASE, "run", folder, "--target", target, "--out", rig.out, *([] if fresh else ["--reuse-sessions"])]
 
 
 def pgcase(rig, name, codes, fresh, per_manifest):

@@ -4,6 +4,7 @@ import contextlib
 import glob
 import os
 import shutil
+import signal
 import socket
 import statistics
 import subprocess
@@ -14,6 +15,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 PGCASE = ROOT / "target/release/pgcase"
+EXAMPLES = ROOT / "target/release/examples"
+CATALOGUE = ROOT / "cases"
 CORES = len(os.sched_getaffinity(0))
 
 # The settings that make pgcase's own servers quick, given to every peer too.
@@ -25,6 +28,7 @@ shared_buffers = 16MB
 huge_pages = off
 wal_init_zero = off
 io_method = sync
+min_dynamic_shared_memory = 4MB
 """
 
 # PostgreSQL refuses root.
@@ -54,10 +58,12 @@ class Rig:
         roomy = "TMPDIR" not in os.environ and shutil.disk_usage("/dev/shm").free >= 3 << 30
         self.files = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         self.data = Path(stack.enter_context(tempfile.TemporaryDirectory(dir="/dev/shm" if roomy else None)))
+        self.out = self.files / "out"
         for folder in (self.files, self.data):
             folder.chmod(0o777)
         installed = subprocess.check_output([PGCASE, "targets", "install", "18"], text=True)
         self.bin = Path(installed.strip().split(" is in ")[1])
+        self.server_env = {"PATH": f"{self.bin}:/usr/bin:/bin", "LC_ALL": "C"}
         self.settings = self.data / "settings.conf"
         self.settings.write_text(SETTINGS)
         self.pgtap = self.data / "pgtap.sql"
@@ -66,12 +72,14 @@ class Rig:
         self.template, self.pgtap_template = self.data / "template", self.data / "pgtap-template"
         self.initdb(self.template)
         self.as_server("cp", "-a", self.template, self.pgtap_template)
-        with self.serve(self.pgtap_template, "fast") as port:
+        with self.serve(self.pgtap_template, signal.SIGINT) as port:
             self.load_pgtap(port)
 
     def as_server(self, *command, env=None, check=True):
-        env = {"PATH": f"{self.bin}:/usr/bin:/bin", "LC_ALL": "C", **(env or {})}
-        return run(command, cwd=self.data, env=env, check=check, **AS_SERVER)
+        return run(command, cwd=self.data, env={**self.server_env, **(env or {})}, check=check, **AS_SERVER)
+
+    def clear(self):
+        shutil.rmtree(self.out, ignore_errors=True)
 
     def initdb(self, folder):
         self.as_server(self.bin / "initdb", "-N", "--no-locale", "-E", "UTF8", "-A", "trust", folder)
@@ -83,19 +91,28 @@ class Rig:
         self.as_server(self.bin / "psql", "-Xq1", "-h", "127.0.0.1", "-p", port, "-f", self.pgtap, "postgres")
 
     @contextlib.contextmanager
-    def serve(self, folder, stop="immediate"):
-        port = free_port()
-        options = f"-p {port} -k {self.data} " + " ".join("-c " + line.replace(" ", "") for line in SETTINGS.split("\n") if line)
-        self.as_server(self.bin / "pg_ctl", "-D", folder, "-o", options, "-l", folder / "log", "start")
+    def serve(self, folder, stop=signal.SIGQUIT):
+        """Started as pgcase does it: pg_ctl would add its polling, up to 0.1 s at each end."""
+        port, pid_file = free_port(), folder / "postmaster.pid"
+        settings = ["--" + line.replace(" ", "") for line in SETTINGS.split("\n") if line]
+        command = [self.bin / "postgres", "-D", folder, "-p", str(port), "-k", self.data, *settings]
+        env = {**self.server_env, "LD_BIND_NOW": "1"}
+        postmaster = subprocess.Popen(command, cwd=self.data, env=env, stderr=subprocess.DEVNULL, **AS_SERVER)
         try:
+            deadline = time.monotonic() + 60
+            while not (pid_file.exists() and "\nready" in pid_file.read_text()):
+                if postmaster.poll() is not None or time.monotonic() > deadline:
+                    raise SystemExit(f"failed: {command}")
+                time.sleep(0.001)
             yield port
         finally:
-            self.as_server(self.bin / "pg_ctl", "-D", folder, "-m", stop, "stop")
+            postmaster.send_signal(stop)
+            postmaster.wait()
 
     @contextlib.contextmanager
-    def server(self, cached=True, pgtap=False):
+    def server(self, cached=True, pgtap=False, name="server"):
         """A server from nothing to removed, for a peer that starts none itself."""
-        folder = self.data / "server"
+        folder = self.data / name
         if cached:
             self.as_server("cp", "-a", self.pgtap_template if pgtap else self.template, folder)
         else:

@@ -10,15 +10,11 @@ import time
 from functools import partial
 
 import peers
-from rig import CORES, PGCASE, ROOT, Rig, alternate, run, table
+from interfaces import interfaces
+from peers import CODE, WRONG
+from rig import CATALOGUE, CORES, EXAMPLES, PGCASE, ROOT, Rig, alternate, run, table
 
-CODE, WRONG = "23505", "23502"
-CATALOGUE = ROOT / "cases"
-BARE = ROOT / "target/release/examples/bare_client"
-
-
-def clear(rig):
-    return lambda: shutil.rmtree(rig.files / "out", ignore_errors=True)
+BARE = EXAMPLES / "bare_client"
 
 
 def against_peers(rig, rounds):
@@ -38,11 +34,14 @@ def against_peers(rig, rounds):
             if make(rig, "wrong", [WRONG], fresh)() or not make(rig, "right", [CODE], fresh)():
                 raise SystemExit(f"{name} does not tell a wrong code from the right one")
         work = {name: make(rig, f"tool{at}", [CODE] * 200, fresh) for at, (name, make) in enumerate(makers.items())}
-        took = alternate(rounds, work, clear(rig))
+        with rig.server(name="running") as port:
+            floor = lambda: run([BARE, rig.url(port), 200, 2 * CORES, "fresh" if fresh else "reused"])
+            took = alternate(rounds, {**work, "floor": floor}, rig.clear)
         slower = max(took[name, True].median for name in ours)
         cell = lambda key: f"{took[key]}, {took[key].median / slower:.1f}x"
         rows = [[name, "", took[name, True]] for name in ours]
         rows += [[name, cell((name, False)), cell((name, True))] for name in sorted(theirs, key=lambda name: took[name, True].median)]
+        rows.append(["The SQL alone, on a server that is running already", "", cell("floor")])
         table(f"200 cases, {'a fresh session each' if fresh else 'sessions reused'} (seconds)", ["", "with initdb", "from a cached template"], rows)
 
 
@@ -53,7 +52,7 @@ def one(rig, rounds):
         "pg_regress with initdb": peers.pg_regress(rig, "initdb", [CODE], True, False, True),
         "pg_regress from a cached template": peers.pg_regress(rig, "cached", [CODE], True, True, True),
     }
-    took = alternate(3 * rounds, work, clear(rig))
+    took = alternate(3 * rounds, work, rig.clear)
     table("One case", ["", "seconds", "against `pgcase run`"], [[name, t, f"{t.median / took['`pgcase run`'].median:.1f}x"] for name, t in took.items()])
 
 
@@ -78,7 +77,7 @@ def scale(rig, rounds):
             with rig.server() as port:
                 run([BARE, rig.url(port), count, 2 * CORES, "fresh" if fresh else "reused"])
 
-        took = alternate(rounds if count < 20000 else 1, {"ours": partial(watching_memory, command, peaks), "bare": bare}, clear(rig), warm_up=False)
+        took = alternate(rounds if count < 20000 else 1 if fresh else min(rounds, 3), {"ours": partial(watching_memory, command, peaks), "bare": bare}, rig.clear, warm_up=False)
         ours, floor = took["ours"].median, took["bare"].median
         rows.append([count, per_manifest, "fresh" if fresh else "reused", f"{ours:.2f}", f"{floor:.2f}", f"{ours / floor:.2f}x", f"{1000 * ours / count:.2f}", max(peaks)])
     table("Many cases, from no server", ["cases", "per manifest", "sessions", "pgcase (s)", "bare (s)", "ratio", "ms per case", "MB"], rows)
@@ -91,7 +90,7 @@ def url(rig, rounds):
             command = peers.pgcase_command(rig, "pgcase", [CODE] * 2000, fresh, 10, rig.url(port))
             bare = [BARE, rig.url(port), 2000, 4, "fresh" if fresh else "reused"]
             vacuum = [rig.bin / "psql", rig.url(port), "-c", "VACUUM", "-c", "CHECKPOINT"]
-            took = alternate(rounds, {"ours": lambda: run(command), "bare": lambda: run(bare)}, lambda: (clear(rig)(), run(vacuum)), warm_up=False)
+            took = alternate(rounds, {"ours": lambda: run(command), "bare": lambda: run(bare)}, lambda: (rig.clear(), run(vacuum)), warm_up=False)
         rows.append(["fresh" if fresh else "reused", took["ours"], took["bare"], f"{took['ours'].median / took['bare'].median:.2f}x"])
     table("2,000 cases on a running server, by URL", ["sessions", "pgcase (s)", "bare (s)", "ratio"], rows)
 
@@ -107,30 +106,12 @@ def catalogue(rig, rounds):
     run([PGCASE, "probe", "", "--target", "all"])
     rows = []
     for _ in range(min(rounds, 3)):
-        clear(rig)()
+        rig.clear()
         started, busy = time.perf_counter(), busy_seconds()
-        run([PGCASE, "run", "--target", "all", "--out", rig.files / "out"])
+        run([PGCASE, "run", "--target", "all", "--out", rig.out])
         wall, busy = time.perf_counter() - started, busy_seconds() - busy
         rows.append([f"{wall:.1f}", f"{busy:.1f}", f"{wall / (busy / CORES):.2f}x"])
     table("The catalogue on nine majors", ["wall (s)", "CPU (s)", "wall over CPU per core"], rows)
-
-
-def cargo(rig, rounds):
-    test = ["cargo", "test", "--workspace", "--test", "catalogue"]
-    inside = partial(run, cwd=ROOT, env={**os.environ, "PGCASE_OUT": str(rig.files / "out")})
-    work = {"`pgcase run`": lambda: inside([PGCASE, "run"]), "`cargo test`": lambda: inside(test)}
-    if shutil.which("cargo-nextest"):
-        work["`cargo nextest run`"] = lambda: inside(["cargo", "nextest", "run", *test[2:]])
-    took = alternate(min(rounds, 3), work, clear(rig))
-    rows = [[name, t, f"{t.median / took['`pgcase run`'].median:.2f}x"] for name, t in took.items()]
-    edited = CATALOGUE / "22012.json"
-    original = edited.read_text()
-    edits = (original.replace('"meaning": "', f'"meaning": "{number} ') for number in range(100))
-    try:
-        took = alternate(3, {"edit": lambda: inside([*test, "22012"])}, lambda: edited.write_text(next(edits)))
-    finally:
-        edited.write_text(original)
-    table("The catalogue through each interface", ["", "seconds", "against the command"], [*rows, ["edit a manifest, then `cargo test 22012`", took["edit"], ""]])
 
 
 def reading(rig, rounds):
@@ -149,22 +130,22 @@ def reading(rig, rounds):
             "validate": lambda: run([PGCASE, "validate", cases]),
             "verify": lambda: run([PGCASE, "verify", evidence]),
             "diff": lambda: subprocess.call([PGCASE, "diff", evidence, "-t", "pg10", "-t", "pg18"], stdout=subprocess.DEVNULL) == 1,
-            "report": lambda: run([PGCASE, "report", evidence, "--out", rig.files / "out"]),
+            "report": lambda: run([PGCASE, "report", evidence, "--out", rig.out]),
         }
         if copies == 1:
             work["explain 23505"] = lambda: run([PGCASE, "explain", "23505"])
             work["explain MESSAGE"] = lambda: run([PGCASE, "explain", 'ERROR:  relation "orders" does not exist'])
-        sizes[copies] = alternate(rounds, work, clear(rig))
+        sizes[copies] = alternate(rounds, work, rig.clear)
     table("The other commands (seconds)", ["", "the catalogue", "ten times that"], [[f"`{name}`", t, sizes[10].get(name, "")] for name, t in sizes[1].items()])
 
 
 def build(rig, _rounds):
     builds = {"`cargo test --workspace --no-run`": ["test", "--workspace", "--no-run"], "`cargo build --release`": ["build", "--release"]}
-    work = {name: partial(run, ["cargo", *words, "--target-dir", rig.files / "out"], cwd=ROOT) for name, words in builds.items()}
-    table("A clean build", ["", "seconds"], [[name, f"{t.median:.0f}"] for name, t in alternate(1, work, clear(rig), warm_up=False).items()])
+    work = {name: partial(run, ["cargo", *words, "--target-dir", rig.out], cwd=ROOT) for name, words in builds.items()}
+    table("A clean build", ["", "seconds"], [[name, f"{t.median:.0f}"] for name, t in alternate(1, work, rig.clear, warm_up=False).items()])
 
 
-SECTIONS = {"peers": against_peers, "one": one, "scale": scale, "url": url, "catalogue": catalogue, "cargo": cargo, "reading": reading, "build": build}
+SECTIONS = {"peers": against_peers, "one": one, "scale": scale, "url": url, "catalogue": catalogue, "interfaces": interfaces, "reading": reading, "build": build}
 
 parser = argparse.ArgumentParser(prog="bench/run")
 parser.add_argument("sections", nargs="*", metavar="SECTION", help=", ".join(SECTIONS))

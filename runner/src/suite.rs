@@ -3,7 +3,7 @@
 use crate::{
     evidence::{Origin, Results, Store},
     interpret::{self, Job},
-    target::{Facts, Limits, Source, Spec, Target},
+    target::{Census, Facts, Limits, Source, Spec, Target},
     text::{hide, random},
     wait::blocking,
 };
@@ -109,7 +109,7 @@ struct Underway {
 impl Runner {
     pub fn new(options: Options) -> Self {
         let cores = std::thread::available_parallelism().map_or(1, usize::from).min(16);
-        let limits = Limits { cores: cores.min(8), remote_lanes: options.jobs.unwrap_or(4), lanes: Arc::default() };
+        let limits = Limits { cores: cores.min(8), remote_lanes: options.jobs.unwrap_or(4), census: Census::default() };
         let run_id = format!("{}-{}", jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ"), random::<3>());
         let jobs = options.jobs.unwrap_or(4 * cores).max(1);
         Self { options, jobs, limits, run_id, slots: Mutex::default(), interrupted: watch::Sender::new(false) }
@@ -180,7 +180,9 @@ impl Runner {
             plan.cases.iter().map(|case| self.targets_of(&plan.header, case).len()).sum::<usize>()
         };
         let state = RefCell::new((on, Summary::default(), Vec::new()));
-        state.borrow_mut().0(Event::Planned(manifests.iter().map(count).sum()));
+        let planned = manifests.iter().map(count).sum();
+        self.limits.census.plan(planned);
+        state.borrow_mut().0(Event::Planned(planned));
 
         let jobs = manifests.into_iter().take_while(|_| !*self.interrupted.borrow()).flat_map(|manifest| {
             let left = count(&manifest).into();

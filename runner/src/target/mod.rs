@@ -66,7 +66,7 @@ pub(crate) struct Limits {
     pub cores: usize,
     /// The most lanes on a URL, whose connections may be few.
     pub remote_lanes: usize,
-    pub lanes: Census,
+    pub census: Census,
 }
 
 impl Target {
@@ -75,7 +75,7 @@ impl Target {
             kind,
             advisory_locks: Mutex::new(()),
             facts: OnceCell::new(),
-            pool: Pool::new(limits.lanes.clone(), most),
+            pool: Pool::new(limits.census.clone(), most),
             cores,
         };
         let binaries = match source {

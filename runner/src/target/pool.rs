@@ -13,27 +13,45 @@ use tokio::sync::Semaphore;
 /// How long no lane may come free before that is taken to mean that their cases wait rather than work.
 const PATIENCE: Duration = Duration::from_millis(60);
 
-/// After this many cases for each lane, a run is long enough to pay for lanes that fill a core's idle moments.
+/// With this many cases for each lane, a run is long enough to pay for lanes that fill a core's idle moments.
 const LONG_RUN: usize = 250;
 
 /// Catalogs grow with every dropped table and nothing vacuums them, so a server is replaced after this many cases.
 const CASES_PER_LANE: usize = 2500;
 
-/// How many lanes a run has, over all its targets.
-pub type Census = Arc<AtomicUsize>;
+/// What a run has, over all its targets.
+#[derive(Clone, Default)]
+pub struct Census {
+    lanes: Count,
+    planned: Count,
+}
+
+type Count = Arc<AtomicUsize>;
+
+impl Census {
+    pub fn plan(&self, cases: usize) {
+        self.planned.fetch_add(cases, Relaxed);
+    }
+
+    /// Whether another lane is worth its start, although none is stalled.
+    fn has_room(&self, cores: usize) -> bool {
+        let lanes = self.lanes.load(Relaxed);
+        lanes < cores || (lanes < cores.saturating_mul(2) && self.planned.load(Relaxed) > LONG_RUN * lanes)
+    }
+}
 
 pub struct Pool {
     idle: Mutex<Vec<(Lane, Seat)>>,
     /// One permit for each idle lane. Waiters are served in order.
     available: Semaphore,
-    own: Census,
+    own: Count,
     all: Census,
     begun: AtomicUsize,
     most: usize,
 }
 
 /// The right to have one lane.
-pub struct Seat([Census; 2]);
+pub struct Seat([Count; 2]);
 
 impl Drop for Seat {
     fn drop(&mut self) {
@@ -43,18 +61,11 @@ impl Drop for Seat {
 
 impl Pool {
     pub fn new(all: Census, most: usize) -> Self {
-        Self {
-            idle: Mutex::default(),
-            available: Semaphore::new(0),
-            own: Census::default(),
-            all,
-            begun: 0.into(),
-            most,
-        }
+        Self { idle: Mutex::default(), available: Semaphore::new(0), own: Count::default(), all, begun: 0.into(), most }
     }
 
     pub fn seat(&self) -> Seat {
-        Seat([&self.own, &self.all].map(|count| {
+        Seat([&self.own, &self.all.lanes].map(|count| {
             count.fetch_add(1, Relaxed);
             count.clone()
         }))
@@ -70,8 +81,7 @@ impl Pool {
                 Err(_) => {
                     let own = self.own.load(Relaxed);
                     let before = self.begun.load(Relaxed);
-                    let worth = if before > LONG_RUN * own { cores.saturating_mul(2) } else { cores };
-                    if own == 0 || (own < self.most && (stalled || self.all.load(Relaxed) < worth)) {
+                    if own == 0 || (own < self.most && (stalled || self.all.has_room(cores))) {
                         return (None, self.seat());
                     }
                     match tokio::time::timeout(PATIENCE, self.available.acquire()).await {
