@@ -38,7 +38,7 @@ pub struct Options {
     pub targets: Vec<Spec>,
     /// The evidence folder. With none, nothing is stored.
     pub out: Option<PathBuf>,
-    /// How many cases run at once. Default: four per core, and up to sixteen while some take over a second.
+    /// How many cases run at once. Default: four per core, and up to sixteen per core while some take over a second.
     pub jobs: Option<usize>,
     pub reuse_sessions: bool,
     pub shared_database: bool,

@@ -13,6 +13,7 @@ mod skim;
 mod store;
 #[cfg(feature = "cli")]
 pub mod verify;
+mod write;
 
 pub use results::Results;
 pub use store::Store;

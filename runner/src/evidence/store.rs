@@ -6,6 +6,7 @@ use super::{
     Origin, Results, foreign, has_marker,
     results::OnTarget,
     skim::{Heading, Skimmed},
+    write::{self, RawFiles},
 };
 use anyhow::{Context, Result, bail, ensure};
 use case_dsl::{
@@ -13,18 +14,14 @@ use case_dsl::{
     evidence::{CaseManifest, FORMAT, Headline, Record, SnippetRegistry, Status, TargetResult},
     plan::Header,
 };
-use digest_io::IoWrapper;
-use serde::Serialize;
-use sha2::{Digest, Sha256};
 use std::{
     collections::HashMap,
     fs::{self, File},
-    io::{self, BufRead, BufReader, BufWriter, ErrorKind, Write},
+    io::{self, BufRead, BufReader, ErrorKind},
     path::{Path, PathBuf},
 };
 
 const RAW: &str = "raw";
-const BUFFER: usize = 64 << 10;
 /// Only the holder of the folder's lock writes it, so one name does, and a killed run leaves no pile of them.
 const UNFINISHED: &str = ".pgcase-unfinished";
 
@@ -135,7 +132,7 @@ impl Store {
                 records.iter().position(|record| record.target == results.target).map(|at| records.swap_remove(at));
             let mut record = self.record(header, manifest.clone(), results, earlier);
             let mut raw = RawFiles {
-                store: self,
+                folder: &self.folder,
                 prefix: format!("{RAW}/{stem}.{}", record.target),
                 outdated: &outdated,
                 written,
@@ -147,7 +144,7 @@ impl Store {
             records.push(record);
         }
         records.sort_by(|a, b| (a.server_version_num, &a.target).cmp(&(b.server_version_num, &b.target)));
-        write_document(&self.folder.join(UNFINISHED), header, &records)?;
+        write::document(&self.folder.join(UNFINISHED), header, &records)?;
         fs::rename(self.folder.join(UNFINISHED), &path)?;
         let named =
             |name: &String| records.iter().any(|record| record.raw_path == *name || record.summary_path == *name);
@@ -219,59 +216,4 @@ impl Store {
             result: TargetResult { status, environment, cases },
         }
     }
-}
-
-/// Writes the files that one record names.
-struct RawFiles<'a> {
-    store: &'a Store,
-    prefix: String,
-    /// The names of those that are there already.
-    outdated: &'a [String],
-    written: &'a mut Vec<PathBuf>,
-}
-
-impl RawFiles<'_> {
-    /// Returns the file's name and its SHA-256. The content is serialised twice, so that it is never in memory whole.
-    fn write(&mut self, kind: &str, content: &impl Serialize) -> Result<(String, String)> {
-        let mut hasher = IoWrapper(Sha256::new());
-        write_json(&mut hasher, content)?;
-        let hash = hex::encode(hasher.0.finalize());
-        let name = format!("{}.{}.{kind}.json", self.prefix, &hash[..12]);
-        if !self.outdated.contains(&name) {
-            let path = self.store.folder.join(&name);
-            self.written.push(path.clone());
-            write_json(File::create(path)?, content)?;
-        }
-        Ok((name, hash))
-    }
-}
-
-fn write_json(to: impl Write, content: &impl Serialize) -> io::Result<()> {
-    let mut to = BufWriter::with_capacity(BUFFER, to);
-    serde_json::to_writer(&mut to, content)?;
-    to.flush()
-}
-
-/// The manifest's text with `runtime` as its last key.
-fn write_document(path: &Path, header: &Header, runtime: &[Record]) -> Result<()> {
-    #[derive(Serialize)]
-    struct Tail<'a> {
-        runtime: &'a [Record],
-    }
-    /// Swaps the brace that opens the tail for the comma that joins it to the manifest.
-    struct Joined<W>(W, bool);
-    impl<W: Write> Write for Joined<W> {
-        fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-            self.0.write(if std::mem::replace(&mut self.1, true) { bytes } else { b"," })
-        }
-
-        fn flush(&mut self) -> io::Result<()> {
-            self.0.flush()
-        }
-    }
-    let mut file = BufWriter::with_capacity(BUFFER, File::create(path)?);
-    file.write_all(header.document.json.strip_suffix("\n}").context("the manifest is not an object")?.as_bytes())?;
-    serde_json::to_writer_pretty(Joined(&mut file, false), &Tail { runtime })?;
-    writeln!(file)?;
-    Ok(file.flush()?)
 }
