@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+from functools import partial
 
 import peers
 from rig import CATALOGUE, EXAMPLES, PGCASE, ROOT, alternate, run, table
@@ -41,34 +42,31 @@ def copies_of_the_catalogue(folder, copies):
             shutil.copy(path, folder / f"{copy}-{path.name}")
 
 
-def interfaces(rig, rounds):
-    rounds = min(rounds, 3)
-    inputs = {
-        "One case": (lambda folder: peers.manifests(folder, [peers.CODE], 1), rounds),
-        "200 cases in one manifest": (lambda folder: peers.manifests(folder, [peers.CODE] * 200, 200), rounds),
-        "The catalogue": (lambda folder: copies_of_the_catalogue(folder, 1), rounds),
-        "Ten times the catalogue": (lambda folder: copies_of_the_catalogue(folder, 10), 1),
-    }
+def row(rig, name, fill, rounds):
     env = {**os.environ, "PGCASE_OUT": str(rig.out), "CARGO_TARGET_DIR": str(ROOT / "target")}
     inside = lambda *command: run(command, cwd=CRATE, env=env)
-    rows = []
-    for name, (fill, rounds) in inputs.items():
-        folder = new_crate()
-        fill(folder)
-        inside("cargo", "test", "--no-run")
-        work = {
-            "`pgcase run`": lambda: inside(PGCASE, "run", folder),
-            "The library": lambda: inside(EXAMPLES / "run_folder", folder, rig.out),
-            "`cargo test`": lambda: inside("cargo", "test"),
-            "`cargo nextest run`": lambda: inside("cargo", "nextest", "run"),
-        }
-        took = alternate(rounds, work, rig.clear, warm_up=False)
-        edited = next(folder.glob("*22012.json"), None) or next(folder.iterdir())
-        original = edited.read_text()
-        edits = (original.replace("{", "{" + "\n" * number, 1) for number in range(1, 100))
-        only = "22012" if "22012" in edited.name else "case_0::"
-        edit = alternate(rounds, {"": lambda: inside("cargo", "test", only)}, lambda: edited.write_text(next(edits)))
-        first = took["`pgcase run`"].median
-        rows.append([name, *(f"{t}, {t.median / first:.2f}x" for t in took.values()), edit[""]])
+    folder = new_crate()
+    fill(folder)
+    inside("cargo", "test", "--no-run")
+    commands = [[PGCASE, "run", folder], [EXAMPLES / "run_folder", folder, rig.out], ["cargo", "test"], ["cargo", "nextest", "run"]]
+    took = alternate(rounds, {str(command): partial(inside, *command) for command in commands}, rig.clear, warm_up=False)
+    edited = next(folder.glob("*22012.json"), None) or next(folder.iterdir())
+    original = edited.read_text()
+    edits = (original.replace("{", "{" + "\n" * number, 1) for number in range(1, 100))
+    only = "22012" if "22012" in edited.name else "case_0::"
+    edit = alternate(rounds, {"": partial(inside, "cargo", "test", only)}, lambda: edited.write_text(next(edits)), warm_up=False)
     shutil.rmtree(CRATE)
-    table("Through each interface (seconds)", ["", *work, "From an edit to its test"], rows)
+    first = next(iter(took.values())).median
+    return [name, *(f"{t}, {t.median / first:.2f}x" for t in took.values()), edit[""]]
+
+
+def interfaces(rig, rounds):
+    rounds = min(rounds, 3)
+    inputs = [
+        ("One case", lambda folder: peers.manifests(folder, [peers.CODE], 1), rounds),
+        ("200 cases in one manifest", lambda folder: peers.manifests(folder, [peers.CODE] * 200, 200), rounds),
+        ("The catalogue", lambda folder: copies_of_the_catalogue(folder, 1), rounds),
+        ("Ten times the catalogue", lambda folder: copies_of_the_catalogue(folder, 10), 1),
+    ]
+    head = ["", "`pgcase run`", "The library", "`cargo test`", "`cargo nextest run`", "From an edit to its test"]
+    table("Through each interface (seconds)", head, (row(rig, *each) for each in inputs))

@@ -2,6 +2,7 @@
 
 import contextlib
 import glob
+import itertools
 import os
 import shutil
 import signal
@@ -37,11 +38,13 @@ AS_SERVER = {"user": "nobody", "group": 65534, "extra_groups": []} if os.geteuid
 
 def run(*commands, check=True, **options):
     """Runs commands side by side. Returns whether all succeeded."""
-    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
-    started = [subprocess.Popen([str(word) for word in command], **quiet, **options) for command in commands]
-    held = not any([process.wait() for process in started])
-    if check and not held:
-        raise SystemExit(f"failed: {commands}")
+    with tempfile.TemporaryFile("w+", errors="replace") as output:
+        to = {"stdout": output, "stderr": output}
+        started = [subprocess.Popen([str(word) for word in command], **to, **options) for command in commands]
+        held = not any([process.wait() for process in started])
+        if check and not held:
+            output.seek(0)
+            raise SystemExit(f"{output.read()}\nfailed: {commands}")
     return held
 
 
@@ -165,5 +168,5 @@ def alternate(rounds, contenders, before=lambda: None, warm_up=True):
 
 def table(title, head, rows):
     print(f"\n{title}\n")
-    for row in [head, ["---"] * len(head), *rows]:
+    for row in itertools.chain([head, ["---"] * len(head)], rows):
         print("| " + " | ".join(str(cell) for cell in row) + " |", flush=True)
