@@ -89,6 +89,13 @@ fn a_case_sees_no_schema_of_another() {
 }
 
 #[test]
+fn a_case_that_sets_temp_buffers_gets_an_unused_backend() {
+    let uses = case("uses", json!([{ "sql": "CREATE TEMP TABLE scratch AS SELECT 1" }]));
+    let cases = json!([uses, ordinary("SET temp_buffers = 100")]);
+    Desk::new().run(cases, &["--jobs", "1", "--reuse-sessions"]).0.exits(0).says("2 passed");
+}
+
+#[test]
 fn a_setup_that_fails_midway() {
     let with_setup = |setup: Value| with(case("culprit", json!([])), json!({ "setup": setup }));
     let hangs_later = json!(["CREATE TABLE t ()", "SELECT nope", "BEGIN; LOCK t; SELECT pg_sleep(3600)"]);

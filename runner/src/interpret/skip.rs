@@ -53,6 +53,11 @@ pub fn sql_of(case: &Case) -> impl Iterator<Item = &str> {
     case.setup.iter().chain(steps).chain(&case.teardown).map(String::as_str)
 }
 
+/// Once a backend has used a temporary table, `temp_buffers` is fixed for it, even after DISCARD ALL.
+pub fn needs_unused_backend(case: &Case) -> bool {
+    sql_of(case).any(|sql| sql.to_ascii_lowercase().contains("temp_buffers"))
+}
+
 /// Why a case's SQL could reach what is not its own.
 fn reach(case: &Case, remote: &Remote) -> Option<String> {
     static SERVER_WIDE: LazyLock<Regex> = LazyLock::new(|| {
@@ -131,6 +136,7 @@ fn on_url(job: &Job, remote: &Remote) -> Option<String> {
         ),
         (logins(case).any(|login| other(&login.database, "${database}")), "it logs in to another database"),
         (only_logged, "it checks its code only in the server's log, which pgcase cannot read"),
+        (remote.proxied && needs_unused_backend(case), "a pooler's backend may have fixed temp_buffers already"),
         (
             remote.privileged && restricted(),
             "it relies on being restricted, and the URL's user is a superuser or has BYPASSRLS",

@@ -120,7 +120,10 @@ impl<'a> Stage<'a> {
 
     pub fn reuses_sessions(&self) -> bool {
         let shares = self.seat.is_some() && !self.job.case.needs(Need::Database);
-        self.job.reuse_sessions && shares && self.confinement() != Confinement::Transaction
+        self.job.reuse_sessions
+            && shares
+            && self.confinement() != Confinement::Transaction
+            && !skip::needs_unused_backend(self.job.case)
     }
 
     /// Whether its schema is one that the case before it on a shared server can have made while it cleared up.
