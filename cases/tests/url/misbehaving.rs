@@ -153,6 +153,12 @@ fn an_engine_need_not_be_able_to_reset_a_session() {
 }
 
 #[test]
+fn a_doubled_answer_to_a_reset_is_noticed() {
+    let url = mock::server(|sql| (sql == mock::CLOSE).then(|| Bytes(mock::message(b'3', "").repeat(2))));
+    run(&url, plain(), &["--reuse-sessions"]).has("plain", "errored", "CloseComplete, which nothing had asked for");
+}
+
+#[test]
 fn nothing_is_sent_after_a_setup_statement_that_failed() {
     static SENT: AtomicBool = AtomicBool::new(false);
     let url = mock::server(|sql| {

@@ -237,8 +237,14 @@ impl Session {
         self.send(Request::wire(vec![Message::Query("DISCARD ALL".into()), close_nothing(), Message::Sync]))?;
         within(PATIENCE, "the answer", self.finish()).await?;
         let answer = self.take();
-        let later = answer.replies.iter().skip_while(|reply| **reply != Reply::ReadyForQuery);
-        nothing_unasked(later.filter(|reply| !matches!(reply, Reply::CloseComplete | Reply::ReadyForQuery)))?;
+        let mut later =
+            Vec::from_iter(answer.replies.iter().skip_while(|reply| **reply != Reply::ReadyForQuery).skip(1));
+        for owed in [Reply::CloseComplete, Reply::ReadyForQuery] {
+            if let Some(at) = later.iter().position(|reply| **reply == owed) {
+                later.remove(at);
+            }
+        }
+        nothing_unasked(later)?;
         rows(answer).map(drop)
     }
 
