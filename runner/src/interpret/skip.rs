@@ -53,9 +53,14 @@ pub fn sql_of(case: &Case) -> impl Iterator<Item = &str> {
     case.setup.iter().chain(steps).chain(&case.teardown).map(String::as_str)
 }
 
+/// Whether any of its SQL holds this lower-case word, in either case.
+pub fn mentions(case: &Case, word: &str) -> bool {
+    sql_of(case).any(|sql| sql.to_lowercase().contains(word))
+}
+
 /// Once a backend has used a temporary table, `temp_buffers` is fixed for it, even after DISCARD ALL.
 pub fn needs_unused_backend(case: &Case) -> bool {
-    sql_of(case).any(|sql| sql.to_ascii_lowercase().contains("temp_buffers"))
+    mentions(case, "temp_buffers")
 }
 
 /// Why a case's SQL could reach what is not its own.

@@ -67,7 +67,7 @@ impl<'a> Stage<'a> {
                 values.schema = format!("{}_{}", values.unique, values.schema);
                 (values.role, values.database) = (remote.endpoint.user.clone(), remote.endpoint.database.clone());
                 (values.host, values.port) = (remote.url.host(), remote.url.port().to_string());
-                if skip::sql_of(case).any(|sql| sql.to_lowercase().contains("advisory")) {
+                if skip::mentions(case, "advisory") {
                     advisory_locks = Some((job.target.advisory_locks.lock().await, remote.advisory_turn().await?));
                 }
             }
